@@ -1,0 +1,77 @@
+"""What the commands of every model share. Heavy imports wait, so that --help is quick."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+SavedFit = Annotated[Path, Argument(help="A file written by `fit --out`.")]
+Seed = Annotated[int | None, Option(help="Fixes the result. By default one is drawn, and printed.")]
+Threads = Annotated[int | None, Option(help="Cores to use. By default, all.")]
+Out = Annotated[Path | None, Option(help="Save the fit to this netCDF file.")]
+Quiet = Annotated[bool, Option("--quiet", help="Show no progress.")]
+Encoding = Annotated[str, Option(help="The encoding of the text.")]
+TestShare = Annotated[float, Option(help="The share of the data to hold out.")]
+
+
+def engine_named(model: Any, name: str) -> Any:
+    """An engine with its default options, from a name like gibbs or variational-em."""
+    from inference import engines, registry
+
+    choices = {choice.lower(): choice for choice in registry.entry(model).algorithms}
+    key = name.lower().replace("-", "").replace("_", "")
+    key = "variationalem" if key == "vem" else key
+    if key not in choices:
+        raise ValueError(
+            f"There is no engine {name!r} for {registry.name(model)}. Choose among "
+            + ", ".join(choices).replace("variationalem", "vem")
+        )
+    return getattr(engines, choices[key])()
+
+
+def fit_and_report(
+    model: Any,
+    data: Any,
+    engine: Any,
+    out: Path | None,
+    seed: int | None,
+    threads: int | None,
+    quiet: bool,
+) -> None:
+    from inference import fit
+
+    result = fit(model, data, engine, seed=seed, threads=threads, progress=not quiet)
+    try:
+        if out is not None:
+            result.save(out)
+    finally:
+        report(result)
+
+
+def check_out(out: Path | None, source: Path) -> None:
+    """Refuse before the fit what would fail, or destroy the input, after it."""
+    from inference.results.storage import checked_target
+
+    if out is not None and checked_target(out) == source.resolve():
+        raise ValueError(f"--out would overwrite the data in {source}")
+
+
+def report(result: Any) -> None:
+    print(f"{result.data}\n\n{result}\n\n{result.overview()}\n")
+    if result.outcome.converged is None:
+        print(diagnostics(result))
+
+
+def diagnostics(result: Any, rows: int = 12) -> str:
+    """The log joint and the quantities of highest R-hat, then the verdict."""
+    summary = result.summary()
+    worst = summary.iloc[1:].sort_values("r_hat", ascending=False).index[: rows - 1]
+    table = summary.loc[
+        [summary.index[0], *worst], ["mean", "sd", "ess_bulk", "r_hat", "similarity"]
+    ]
+    formats = {"ess_bulk": "{:.0f}".format, "r_hat": "{:.2f}".format, "similarity": "{:.2f}".format}
+    return (
+        f"ArviZ diagnostics: the log joint, and the {len(worst)} worst of {len(summary) - 1}\n"
+        f"{table.to_string(na_rep='', float_format='{:.4g}'.format, formatters=formats)}\n\n"
+        f"{summary.verdict()}"
+    )

@@ -1,0 +1,112 @@
+"""The engines' options. An option left at None gets a value that suits the model and the data.
+
+`init` is where an engine begins: None for a good default, "random", "prior", given values, or an
+earlier `Fit`. `tol` is in nats for each observation (token); 0 runs to the cap.
+"""
+
+from dataclasses import dataclass, field, fields, replace
+from functools import partial
+from typing import Any, ClassVar, Self
+
+from ppl_models.checks import real_number, whole_number
+
+_CHECKS: dict[str, Any] = {
+    **dict.fromkeys(
+        ["chains", "draws", "max_iter", "restarts", "steps", "batch_size"], whole_number
+    ),
+    "warmup": partial(whole_number, least=0),
+    "tol": real_number,
+    "memory_mb": real_number,
+    "delay": partial(real_number, least=1),
+    "decay": partial(real_number, least=0.5, most=1),
+    "learning_rate": partial(real_number, least=1e-12),
+}
+
+
+@dataclass(frozen=True, repr=False)
+class Engine:
+    driver: ClassVar[str]  # "module:function", imported when the engine is first used
+    init: Any = field(default=None, kw_only=True, compare=False)
+
+    def __post_init__(self) -> None:
+        for option in fields(self):
+            value = getattr(self, option.name)
+            if option.name in _CHECKS and (value is not None or option.default is not None):
+                object.__setattr__(self, option.name, _CHECKS[option.name](option.name, value))
+
+    def __repr__(self) -> str:
+        changed = [f.name for f in fields(self)[1:] if getattr(self, f.name) != f.default]
+        options = [f"{name}={getattr(self, name)!r}" for name in changed]
+        if self.init is not None:
+            options.append(f"init={self.init!r}" if isinstance(self.init, str) else "init=...")
+        return f"{self.name}({', '.join(options)})"
+
+    @property
+    def name(self) -> str:
+        return type(self).__name__
+
+    def with_defaults(self, defaults: dict[str, Any]) -> Self:
+        """A copy with `defaults` in place of the options left at None."""
+        return replace(self, **{k: v for k, v in defaults.items() if getattr(self, k) is None})
+
+
+@dataclass(frozen=True, repr=False)
+class Gibbs(Engine):
+    """Exact Gibbs sampling, with chains on threads.
+
+    warmup, draws: sweeps discarded and kept in each chain.
+    memory_mb: the budget for stored draws, which are thinned to fit. Means use every draw.
+    """
+
+    driver = "inference.gibbs.driver:sample"
+    chains: int = 4
+    warmup: int | None = None
+    draws: int | None = None
+    memory_mb: float = 128.0
+
+
+@dataclass(frozen=True, repr=False)
+class Optimiser(Engine):
+    """Iterates until the objective settles, and keeps the best of `restarts` runs."""
+
+    driver = "inference.vem.driver:optimise"
+    max_iter: int | None = None
+    tol: float | None = None
+    restarts: int | None = None
+
+
+@dataclass(frozen=True, repr=False)
+class VariationalEM(Optimiser):
+    """Mean-field coordinate ascent. Its objective, the evidence lower bound, never falls."""
+
+
+@dataclass(frozen=True, repr=False)
+class CVB0(Optimiser):
+    """Collapsed variational Bayes of order zero: the Gibbs update with expected counts."""
+
+
+@dataclass(frozen=True, repr=False)
+class OnlineVB(Optimiser):
+    """Natural-gradient stochastic variational inference. An iteration is a pass over the data.
+
+    Minibatch t, from 0, takes a step of size (delay + t) ** -decay.
+    """
+
+    batch_size: int | None = None
+    delay: float = 4.0
+    decay: float = 0.6
+
+
+@dataclass(frozen=True, repr=False)
+class SVI(Engine):
+    """Pyro's SVI on the model and its guide, with Adam, in minibatches.
+
+    steps: the cap on gradient steps.
+    learning_rate: at the first step. At step t it is divided by 1 + t / 50.
+    """
+
+    driver = "inference.svi.driver:ascend"
+    steps: int | None = None
+    batch_size: int | None = None
+    learning_rate: float | None = None
+    tol: float | None = None

@@ -1,0 +1,48 @@
+"""`fit`: the one way in to every engine."""
+
+import secrets
+from pkgutil import resolve_name
+from typing import Any
+
+from inference import registry
+from inference.engines import Engine
+from inference.run import open_run
+from ppl_models.checks import whole_number
+
+
+def checked_seed(seed: int | None) -> int:
+    return secrets.randbits(32) if seed is None else whole_number("seed", seed, 0)
+
+
+def fit(
+    model: Any,
+    data: Any,
+    engine: Engine | None = None,
+    *,
+    seed: int | None = None,
+    threads: int | None = None,
+    progress: bool = True,
+) -> Any:
+    """Fit a model to data, and return the model's kind of `Fit`.
+
+    engine: how to compute the posterior. By default, the one that serves the model best.
+    seed: fixes the result, whatever `threads` is. If None, one is drawn and kept as `Fit.seed`.
+    threads: how many cores to use. By default, all.
+    progress: show progress on standard error.
+    """
+    entry = registry.entry(model)
+    seed = checked_seed(seed)
+    data = model.prepare(data)
+    model = model.resolve(data)
+    if engine is None:
+        engine = resolve_name(entry.default_engine)(model, data)
+    algorithm = registry.algorithm(model, engine)
+    engine = engine.with_defaults(algorithm.defaults(model, data))
+    driver, fit_class = resolve_name(engine.driver), registry.fit_class(model)
+
+    with open_run(seed, threads, progress) as run:
+        outcome = driver(algorithm(model, data, engine, run.workers), engine, run)
+        outcome = fit_class.arrange(model, data, outcome)
+    return fit_class(
+        model, data, engine, outcome, seed, run.clock.seconds(), run.clock.compile_seconds
+    )

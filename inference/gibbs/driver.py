@@ -1,0 +1,74 @@
+"""The outer loop of every Gibbs sampler: chains on threads, warm-up, thinning and progress."""
+
+import threading
+from contextlib import ExitStack
+from typing import Any, Protocol
+
+import numpy as np
+import pandas as pd
+
+from inference.run import Outcome, Posterior, Run
+
+_LEAST_STORED = 4  # R-hat needs that many
+
+
+class Recorder(Protocol):
+    """Gathers one chain's kept sweeps."""
+
+    def add(self, state: Any, store: bool) -> None:
+        """Add a sweep to the means and the trace; with `store`, keep it whole too."""
+
+    def posterior(self) -> Posterior: ...
+
+
+class Sampler(Protocol):
+    bytes_per_draw: int
+
+    def init(self, rng: np.random.Generator) -> Any:
+        """A starting state."""
+
+    def step(self, state: Any, rng: np.random.Generator) -> float:
+        """One sweep, in place. Returns the log joint."""
+
+    def recorder(self, state: Any) -> Recorder:
+        """A recorder that aligns draws to this state."""
+
+
+def sample(sampler: Sampler, engine: Any, run: Run) -> Outcome:
+    generators = run.generators(engine.chains)
+    # Starts come first, because each uses all the workers.
+    states = {chain: sampler.init(rng) for chain, rng in enumerate(generators)}
+    room = int(engine.memory_mb * 1e6 / (engine.chains * sampler.bytes_per_draw))
+    thinning = -(-engine.draws // max(room, _LEAST_STORED))
+    stored = np.arange(engine.draws)[::-thinning][::-1]
+    n_sweeps, abandoned = engine.warmup + engine.draws, threading.Event()
+
+    def run_chain(chain: int) -> tuple[Posterior, pd.DataFrame]:
+        state, rng = states.pop(chain), generators[chain]
+        log_joint, seconds = np.empty(n_sweeps), np.empty(n_sweeps)
+        bars[chain].unpause()  # a chain may have waited for a thread
+        for sweep in range(n_sweeps):
+            if abandoned.is_set():
+                raise InterruptedError
+            log_joint[sweep] = sampler.step(state, rng)
+            if sweep == engine.warmup:
+                recorder = sampler.recorder(state)
+            if sweep >= engine.warmup:
+                recorder.add(state, store=(n_sweeps - 1 - sweep) % thinning == 0)
+            seconds[sweep] = run.clock.seconds()
+            bars[chain].update()
+        posterior = recorder.posterior()
+        posterior.trace["lp"] = ("chain", "draw"), log_joint[None, engine.warmup :]
+        posterior.states.coords["draw"] = stored
+        history = pd.DataFrame(
+            {"objective": log_joint, "seconds": seconds, "chain": chain},
+            pd.RangeIndex(1, n_sweeps + 1, name="iteration"),
+        )
+        return posterior, history.assign(warmup=history.index <= engine.warmup)
+
+    with ExitStack() as stack:
+        bars = [stack.enter_context(run.bar(f"Gibbs chain {c}", n_sweeps, c)) for c in states]
+        stack.callback(abandoned.set)  # after an error or Ctrl-C, the other chains stop too
+        posteriors, histories = zip(*run.workers.map(run_chain, range(engine.chains)), strict=True)
+    reason = f"ran all its sweeps: warmup={engine.warmup}, draws={engine.draws}"
+    return Outcome(Posterior.join(list(posteriors)), pd.concat(histories), reason, None)

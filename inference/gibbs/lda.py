@@ -1,0 +1,81 @@
+"""Collapsed Gibbs sampling for LDA (Griffiths and Steyvers, 2004).
+
+Target: p(z | w), with θ and β integrated out. A sweep takes each token out of the counts, and
+draws its topic from
+
+    p(z = k | the rest) ∝ (n_dk + α_k) (n_wk + η_w) / (n_k + Vη)
+
+n_dk: tokens of document d in topic k.   n_wk: tokens of word w in topic k.   n_k = Σ_w n_wk.
+
+Two kernels make that draw exactly: `lda_dense` works out every topic's weight, and `lda_sparse`,
+for many topics, only the weights with n_wk > 0. The conditional is proportional to the joint, so a
+sweep also knows how much the log joint has changed.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from inference.gibbs.lda_dense import DenseSweep
+from inference.gibbs.lda_recorder import TopicRecorder
+from inference.gibbs.lda_sparse import SparseSweep
+from inference.results.lda_posterior import count_assignments, label_type
+from inference.starts.lda import MANY_TOPICS, Problem
+from ppl_models.data import Corpus
+from ppl_models.lda import LDA
+from ppl_models.maths.lda_priors import Priors
+from ppl_models.maths.random import draw_from_rows
+
+MOST_DENSE_TOPICS = 192
+
+
+@dataclass
+class State:
+    priors: Priors
+    sweep: DenseSweep | SparseSweep  # holds the assignments and their counts
+    log_joint: float
+
+
+class CollapsedGibbs(Problem):
+    @staticmethod
+    def defaults(model: LDA, corpus: Corpus) -> dict[str, Any]:
+        return {"warmup": 1000, "draws": int(np.clip(5e7 / corpus.n_tokens, 500, 2000))}
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.kernel = DenseSweep if self.n_topics <= MOST_DENSE_TOPICS else SparseSweep
+        self.tokens = self.kernel.lay_out(self.corpus)
+        self.bytes_per_draw = self.n_observations * label_type(self.n_topics).itemsize
+
+    def default_start(self, rng: np.random.Generator) -> np.ndarray:
+        """Many clusters have few documents each, and a chain is slow to forget them."""
+        return (
+            super().default_start(rng) if self.n_topics <= MANY_TOPICS else self.random_start(rng)
+        )
+
+    def init(self, rng: np.random.Generator) -> State:
+        return self.state_at(draw_from_rows(rng, self.start(rng), self.tokens.words))
+
+    def state_at(self, z: np.ndarray) -> State:
+        """The state with these assignments, in the order of `self.tokens`."""
+        sweep = self.kernel(self.tokens, z.astype(np.uint16), self.priors)
+        return State(self.priors, sweep, self.priors.log_joint(*self.counts(z)))
+
+    def step(self, state: State, rng: np.random.Generator) -> float:
+        state.log_joint += state.sweep.run(state.priors, rng)
+        if state.priors.learned:
+            counts = self.counts(state.sweep.assignments())
+            state.priors = state.priors.resample(*counts, rng)
+            state.log_joint = state.priors.log_joint(*counts)
+        return state.log_joint
+
+    def recorder(self, state: State) -> TopicRecorder:
+        return TopicRecorder(self.corpus, self.tokens, self.priors, state.sweep.assignments())
+
+    def counts(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """n_dk and n_wk."""
+        return (
+            count_assignments(self.tokens.documents, z, len(self.corpus), self.n_topics),
+            count_assignments(self.tokens.words, z, self.corpus.n_words, self.n_topics),
+        )

@@ -1,0 +1,58 @@
+"""Which engines serve which model. Everything is named by its path, and imported on first use."""
+
+from dataclasses import dataclass
+from pkgutil import resolve_name
+from typing import Any
+
+from inference.engines import Engine
+
+
+@dataclass(frozen=True)
+class Entry:
+    fit: str  # the model's subclass of Fit
+    default_engine: str  # a function of (model, data)
+    algorithms: dict[str, str]  # by the engine's name
+
+
+MODELS = {
+    "LDA": Entry(
+        fit="inference.results.lda:LDAFit",
+        default_engine="inference.vem.lda_cvb0:default_engine",
+        algorithms={
+            "VariationalEM": "inference.vem.lda:MeanField",
+            "SVI": "inference.svi.lda:TopicGuide",
+            "Gibbs": "inference.gibbs.lda:CollapsedGibbs",
+            "CVB0": "inference.vem.lda_cvb0:CollapsedVariational",
+            "OnlineVB": "inference.vem.lda_online:OnlineMeanField",
+        },
+    ),
+}
+
+
+def name(model: Any) -> str:
+    for kind in type(model).__mro__:
+        if kind.__name__ in MODELS and kind.__module__.startswith("ppl_models."):
+            return kind.__name__
+    raise TypeError(
+        f"Expected a model such as LDA(n_topics=20), not {model!r:.60}. The models are "
+        + ", ".join(MODELS)
+    )
+
+
+def entry(model: Any) -> Entry:
+    return MODELS[name(model)]
+
+
+def algorithm(model: Any, engine: Any) -> Any:
+    """The class that runs this engine on this model."""
+    algorithms = entry(model).algorithms
+    choices = f"The engines for {name(model)} are " + ", ".join(f"{n}()" for n in algorithms)
+    if not isinstance(engine, Engine):
+        raise TypeError(f"Expected an engine, not {engine!r:.60}. {choices}")
+    if engine.name not in algorithms:
+        raise ValueError(f"{engine.name} cannot fit {name(model)}. {choices}")
+    return resolve_name(algorithms[engine.name])
+
+
+def fit_class(model: Any) -> Any:
+    return resolve_name(entry(model).fit)

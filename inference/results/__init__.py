@@ -1,0 +1,1 @@
+"""Fits: their queries, diagnostics and files."""

@@ -1,0 +1,258 @@
+"""The queries on a fitted LDA."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from inference.results.base import Fit
+from inference.results.coherence import npmi
+from inference.results.diagnostics import Monitored
+from inference.results.lda_posterior import Draws
+from ppl_models.checks import real_number, whole_number
+from ppl_models.data import Corpus
+from ppl_models.lda import LDA
+from ppl_models.maths.admixture import Rows
+from ppl_models.maths.fold_in import fold_in, half_of_each, responsibilities, word_probabilities
+from ppl_models.maths.workers import Workers
+
+_SCORED_DRAWS = 64
+_LEADING_WORDS = 3
+
+
+class LDAFit(Fit):
+    """`mean` has `topics`, `proportions`, each topic's `share` of the tokens, and learned priors.
+
+    Topics are numbered from 0 by falling share. Topics with a prior of their own, from seed words
+    or a vector alpha, keep their numbers.
+    """
+
+    label_axis = "topic"
+    same_label = 0.85
+    model: LDA
+    data: Corpus
+
+    def top_words(self, n: int = 10, relevance: float = 1.0) -> pd.DataFrame:
+        """A row for each topic and a column for each rank.
+
+        Words are ranked by log β_kw - (1 - relevance) log p(w) (Sievert and Shirley, 2014): by
+        probability at 1, and favouring words special to the topic below it. With several chains,
+        a last column `stable` says whether the topic recurs in all of them.
+        """
+        words = self.data.vocabulary.to_numpy()[self._top_columns(n, relevance)]
+        table = pd.DataFrame(words, columns=range(1, words.shape[1] + 1)).rename_axis("topic")
+        return table.assign(stable=self.stability()["stable"]) if self.n_chains > 1 else table
+
+    def top_documents(self, topic: int, n: int = 10) -> pd.DataFrame:
+        """The training documents with the largest proportion of a topic, with their metadata."""
+        whole_number("topic", topic, 0, self.model.n_topics - 1)
+        proportions, lengths = self.mean["proportions"].values[:, topic], self.data.lengths
+        order = np.argsort(-proportions, kind="stable")
+        rows = order[lengths[order] > 0][: whole_number("n", n)]
+        table = self.data.metadata.iloc[rows].copy()
+        table.insert(0, "tokens", lengths[rows], allow_duplicates=True)
+        table.insert(0, "proportion", proportions[rows], allow_duplicates=True)
+        return table
+
+    def stability(self) -> pd.DataFrame:
+        """For each topic: in how many `chains` it recurs, its least `similarity`, and `stable`.
+
+        Similarity is Σ_w sqrt(β_kw β'_kw) between a topic of the best chain and its match in
+        another. A topic recurs at 0.85 or more, and is stable if it recurs in every chain.
+        """
+        if self.n_chains == 1:
+            raise ValueError("Stability compares chains, and this fit has one. Use Gibbs(chains=4)")
+        chains = (self.similarity >= self.same_label).sum(axis=1)
+        least = self.similarity.min(axis=1)
+        return pd.DataFrame(
+            {"chains": chains, "similarity": least, "stable": chains == self.n_chains}
+        )
+
+    def coherence(self, n: int = 10, data: Any = None) -> pd.Series:
+        """Mean NPMI among each topic's top n words, in `data` or else the training corpus."""
+        columns = self._top_columns(whole_number("n", n, 2))
+        if columns.shape[1] < 2:
+            raise ValueError("Coherence needs a vocabulary of at least 2 words")
+        counts = (self.data if data is None else self.prepare(data)).counts
+        return pd.Series(npmi(counts, columns), name="npmi").rename_axis("topic")
+
+    def prevalence(self, by: Any = None) -> pd.DataFrame:
+        """Each topic's `share` of each group of documents, which count by their lengths.
+
+        `by` names metadata columns, or gives a group for each document. `sd`, `low` and `high`
+        are the spread of the share between chains, and NaN with one chain.
+        """
+        groups = self._groups(by)
+        lengths = pd.Series(self.data.lengths)
+
+        def shares(proportions: np.ndarray) -> pd.Series:
+            tokens = pd.DataFrame(proportions).mul(lengths, axis=0).rename_axis(columns="topic")
+            tokens = tokens.groupby(groups, dropna=False, observed=True).sum()
+            return tokens.div(tokens.sum(axis=1), axis=0).dropna().stack()
+
+        chains = pd.concat(map(shares, self.posterior.means["proportions"].values), axis=1)
+        spread = chains if self.n_chains > 1 else chains * np.nan
+        table = pd.DataFrame(
+            {
+                "share": chains[list(self.chains_used)].mean(axis=1),
+                "sd": spread.std(axis=1),
+                "low": spread.min(axis=1),
+                "high": spread.max(axis=1),
+            }
+        )
+        return table.droplevel(0) if by is None else table
+
+    def token_topics(self, document: Any, data: Any = None) -> pd.DataFrame:
+        """A row for each token of the document with this id, in `data` or the training corpus.
+
+        The columns are `word`, its likeliest `topic`, and then its probability of each topic.
+        """
+        corpus = self.data if data is None else self.prepare(data)
+        rows = corpus.ids.get_indexer_for(pd.Index([document], tupleize_cols=False))
+        if len(rows) != 1 or rows[0] < 0:
+            raise ValueError(
+                f"{(rows >= 0).sum()} documents have the id {document!r}; ids look like "
+                f"{corpus.ids[0]!r}"
+            )
+        one = corpus.select(rows)
+        words = one.tokens(in_reading_order=True)[1]
+        r = responsibilities(Rows.of(one.counts), self.mean["topics"].values, self._alpha)
+        table = pd.DataFrame(r[np.searchsorted(one.counts.indices, words)]).rename_axis("token")
+        table.insert(0, "topic", table.to_numpy().argmax(axis=1))
+        table.insert(0, "word", corpus.vocabulary[words])
+        return table
+
+    @staticmethod
+    def like(training: Corpus, data: Any) -> Corpus:
+        """New data in the training vocabulary. Its `removed` table counts the unseen words.
+
+        Strings go through the tokenizer of the training corpus.
+        """
+        documents = [data] if isinstance(data, str) else data
+        if isinstance(documents, list | tuple | pd.Series | np.ndarray) and len(documents):
+            first = next(iter(documents))
+            if isinstance(first, str) and training.tokenizer is not None:
+                data = Corpus.tokenize(documents, training.tokenizer)
+        return Corpus.of(data).with_vocabulary(training.vocabulary)
+
+    @staticmethod
+    def score_columns(score: float) -> dict[str, float]:
+        return {"score": score, "perplexity": float(np.exp(-score))}
+
+    def transform(self, data: Any, *, threads: int | None = None) -> pd.DataFrame:
+        """Topic proportions of new documents. `attrs["unseen_tokens"]` counts what was skipped."""
+        corpus = self.prepare(data)
+        with Workers(threads) as workers:
+            theta = fold_in(
+                Rows.of(corpus.counts), self.mean["topics"].values, self._alpha, workers
+            )
+        table = pd.DataFrame(theta, corpus.ids).rename_axis(columns="topic")
+        unseen = corpus.removed["reason"] == "unseen"
+        table.attrs["unseen_tokens"] = int(corpus.removed["tokens"][unseen].sum())
+        return table
+
+    def score(self, data: Any, *, threads: int | None = None) -> float:
+        """Document completion: log probability a token of half of each document, given the rest.
+
+        Perplexity is exp(-score). A sampler's predictions are averaged over up to 64 stored draws
+        from all chains.
+        """
+        draws = self._source
+        models = (
+            (draws.topics(*place), draws.priors_at(*place).alpha)
+            for place in draws.spread(_SCORED_DRAWS)
+        )
+        return completion_score(self.prepare(data), models, threads)
+
+    def overview(self) -> str:
+        table, shares = self.top_words(10), self.mean["share"].values
+        stable = table.pop("stable") if "stable" in table else pd.Series(True, table.index)
+        lines = [
+            f"{k:>5}{' ' if stable[k] else '*'}{shares[k]:6.1%}  {' '.join(map(str, words))}"
+            for k, words in enumerate(table.to_numpy())
+        ]
+        footnote = [] if stable.all() else ["* unstable: does not recur in every chain"]
+        return "\n".join(["topic  share  top words", *lines, *footnote])
+
+    @cached_property
+    def _source(self) -> Draws:
+        return Draws(self.posterior, self.data, self.model.priors(self.data), self.seed)
+
+    @property
+    def _alpha(self) -> np.ndarray:
+        return self.mean["alpha"].values if self.model.learn_alpha else self._source.priors.alpha
+
+    def _top_columns(self, n: int, relevance: float = 1.0) -> np.ndarray:
+        topics = self.mean["topics"].values
+        overall = self.mean["share"].values @ topics
+        weights = topics * overall ** (real_number("relevance", relevance, 0, 1) - 1)
+        return np.argsort(-weights, axis=1, kind="stable")[:, : whole_number("n", n)]
+
+    def _groups(self, by: Any) -> list[pd.Series]:
+        metadata = self.data.metadata.reset_index(drop=True)
+        if by is None:
+            return [pd.Series(0, metadata.index)]
+        names = [by] if np.isscalar(by) else by
+        if isinstance(names, list) and names and all(name in metadata for name in names):
+            return [metadata[name] for name in names]
+        if isinstance(by, pd.Series) and by.index.is_unique and self.data.ids.isin(by.index).all():
+            by = by.reindex(self.data.ids)
+        if np.ndim(by) != 1 or len(by) != len(metadata):
+            raise ValueError(
+                f"by must name metadata columns, from {list(metadata)}, or give a group for each "
+                f"of the {len(metadata)} documents; it is {by!r:.60}"
+            )
+        return [pd.Series(by).reset_index(drop=True)]
+
+    @staticmethod
+    def _classes(model: LDA, data: Corpus) -> np.ndarray:
+        return model.priors(data).classes
+
+    @staticmethod
+    def _similarities(first: xr.Dataset, second: xr.Dataset) -> np.ndarray:
+        return np.sqrt(first["topics"].values) @ np.sqrt(second["topics"].values).T
+
+    def _coordinates(self) -> dict[str, Any]:
+        topics = np.arange(self.model.n_topics)
+        return {"topic": topics, "word": self.data.vocabulary, "document": self.data.ids}
+
+    def _draws(self, align: bool, n_bytes: float) -> dict[str, xr.Dataset]:
+        return self._source.groups(align, n_bytes)
+
+    def _monitored(self) -> list[Monitored]:
+        topics, trace = np.arange(self.model.n_topics), self.posterior.trace
+        monitored = [
+            Monitored(trace[name].values, [f"{name}[{k}]" for k in topics], topics)
+            for name in ("share", "alpha")
+            if name in trace
+        ]
+        if "eta" in trace:
+            monitored.append(Monitored(trace["eta"].values[..., None], ["eta"]))
+        columns = self._top_columns(_LEADING_WORDS)
+        words = self.data.vocabulary.to_numpy()[columns]
+        names = [f"topics[{k}, {word}]" for k in topics for word in words[k]]
+        return [
+            *monitored,
+            Monitored(self._source.cells(columns), names, topics.repeat(words.shape[1])),
+        ]
+
+
+def completion_score(corpus: Corpus, models: Any, threads: int | None = None) -> float:
+    """The score of `corpus` under equally likely pairs of (topic, word) weights and α."""
+    if corpus.n_tokens == 0:
+        raise ValueError("There is nothing to score: no document has a word that the fit knows")
+    given = corpus.counts.astype(np.float64)
+    given.data = half_of_each(Rows.of(corpus.counts))
+    given.eliminate_zeros()
+    seen, hidden = Rows.of(given), Rows.of(corpus.counts - given)
+    probabilities, n_models = np.zeros(len(hidden.values)), 0
+    with Workers(threads) as workers:
+        for weights, alpha in models:
+            topics = weights / weights.sum(axis=1, keepdims=True)
+            probabilities += word_probabilities(
+                hidden, fold_in(seen, topics, alpha, workers), topics
+            )
+            n_models += 1
+    return float(np.average(np.log(probabilities / n_models), weights=hidden.values))

@@ -1,0 +1,141 @@
+"""A fit as one netCDF file. docs/saved-fits.md describes the format."""
+
+import json
+import secrets
+from dataclasses import fields
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from scipy.sparse import csr_array
+
+import ppl_models
+from inference import engines, registry
+from inference.results.base import Fit
+from inference.results.tables import decode_index, decode_table, encode_index, encode_table
+from inference.run import Outcome, Posterior
+from ppl_models.data import Corpus, Tokenizer
+
+FORMAT, VERSION = "ppl-models fit", 1
+
+
+def save(fit: Fit, path: str | PathLike[str]) -> None:
+    arrays, labels = _encode_corpus(fit.data)
+    engine = _options(fit.engine)
+    if not isinstance(engine["init"], str | None):
+        engine["init"] = "given"
+    description = {
+        "model": [registry.name(fit.model), _options(fit.model)],
+        "engine": [fit.engine.name, engine],
+        "data": labels,
+        "history": encode_table(fit.history),
+        "stop_reason": fit.stop_reason,
+        "converged": fit.outcome.converged,
+        "run": [fit.seed, fit.seconds, fit.compile_seconds],
+    }
+    root = xr.Dataset(
+        {"description": ("byte", np.frombuffer(json.dumps(description).encode(), np.uint8))},
+        attrs={"format": FORMAT, "format_version": VERSION, "written_by": ppl_models.__version__},
+    )
+    tree = xr.DataTree.from_dict({"/": root, "data": arrays, **fit.posterior.groups()})
+    # Written beside the target and then moved, so that a failure leaves an earlier file whole.
+    path = checked_target(path)
+    partial = path.with_name(f".{secrets.token_hex(8)}.partial")
+    try:
+        tree.to_netcdf(partial, engine="h5netcdf")
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def checked_target(path: str | PathLike[str]) -> Path:
+    path = Path(path).expanduser().resolve()
+    if not path.parent.is_dir():
+        raise ValueError(f"Cannot save to {path}: there is no folder {path.parent}")
+    if path.exists() and not path.is_file():
+        raise ValueError(f"Cannot save to {path}: it is not a file")
+    return path
+
+
+def load(path: str | PathLike[str]) -> Any:
+    """The fit that `Fit.save` wrote. Loading runs no code from the file."""
+    path = Path(path).expanduser()
+    if not path.is_file():
+        raise ValueError(f"There is no file {path}")
+    try:
+        with xr.open_datatree(path, engine="h5netcdf", phony_dims="sort", decode_cf=False) as tree:
+            version = tree.attrs["format_version"] if tree.attrs.get("format") == FORMAT else None
+            if version == VERSION:
+                return _decode(tree.load())
+    except (OSError, KeyError, ValueError, TypeError) as error:
+        raise ValueError(f"{path} is not a saved fit, or is damaged ({error})") from error
+    if version is None:
+        raise ValueError(f"{path} is not a fit saved by ppl-models")
+    raise ValueError(
+        f"{path} has format version {version}; this reads {VERSION}. Upgrade ppl-models"
+    )
+
+
+def _decode(tree: xr.DataTree) -> Any:
+    description = json.loads(tree.dataset["description"].values.tobytes())
+    (model_name, model_options), (engine_name, engine_options) = (
+        description["model"],
+        description["engine"],
+    )
+    if engine_name not in registry.MODELS[model_name].algorithms:
+        raise KeyError(engine_name)
+    model = getattr(ppl_models, model_name)(**model_options)
+    engine = getattr(engines, engine_name)(**engine_options)
+    data = _decode_corpus(tree["data"].to_dataset(), description["data"])
+    posterior = Posterior(
+        *(tree[name].to_dataset().drop_attrs() for name in ("means", "states", "trace"))
+    )
+    history = decode_table(description["history"])
+    outcome = Outcome(posterior, history, description["stop_reason"], description["converged"])
+    return registry.fit_class(model)(model, data, engine, outcome, *description["run"])
+
+
+def _options(instance: Any) -> dict[str, Any]:
+    return {field.name: getattr(instance, field.name) for field in fields(instance)}
+
+
+def _encode_corpus(corpus: Corpus) -> tuple[xr.Dataset, dict[str, Any]]:
+    counts = corpus.counts
+    arrays = xr.Dataset(
+        {
+            "row_starts": ("row_start", counts.indptr),
+            "columns": ("entry", counts.indices.astype(np.int32)),
+            "counts": ("entry", counts.data.astype(np.int32)),
+        }
+    )
+    if corpus.sequence is not None:
+        arrays["sequence"] = "token", corpus.sequence
+    tokenizer = corpus.tokenizer and _options(corpus.tokenizer)
+    labels = {
+        "vocabulary": encode_index(corpus.vocabulary),
+        "metadata": encode_table(corpus.metadata),
+        "removed": encode_table(corpus.removed),
+        "tokenizer": tokenizer and tokenizer | {"stop_words": sorted(tokenizer["stop_words"])},
+    }
+    return arrays, labels
+
+
+def _decode_corpus(arrays: xr.Dataset, labels: dict[str, Any]) -> Corpus:
+    vocabulary, metadata = decode_index(labels["vocabulary"]), decode_table(labels["metadata"])
+    parts = (
+        arrays["counts"].values.astype(np.int64),
+        arrays["columns"].values,
+        arrays["row_starts"].values,
+    )
+    counts = csr_array(parts, shape=(len(metadata), len(vocabulary)))
+    counts.check_format()  # kernels trust the indices
+    return Corpus(
+        counts,
+        vocabulary,
+        metadata,
+        arrays["sequence"].values if "sequence" in arrays else None,
+        labels["tokenizer"] and Tokenizer(**labels["tokenizer"]),
+        decode_table(labels["removed"]),
+    )

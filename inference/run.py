@@ -1,0 +1,156 @@
+"""What a driver is given (threads, seeds, a clock, progress bars) and what it gives back."""
+
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from numba.core import event
+from tqdm import tqdm
+
+from ppl_models.maths.workers import Workers
+
+
+@dataclass(frozen=True)
+class Posterior:
+    """An engine's answer. Every variable has `chain` as its first axis; optimisers have one chain.
+
+    means: the mean of each quantity.
+    states: what draws are made from: a sampler's stored draws, or the parameters of q.
+    trace: small quantities at every kept sweep of a sampler, the log joint `lp` among them.
+    """
+
+    means: xr.Dataset
+    states: xr.Dataset
+    trace: xr.Dataset = field(default_factory=xr.Dataset)
+
+    def groups(self) -> dict[str, xr.Dataset]:
+        return {"means": self.means, "states": self.states, "trace": self.trace}
+
+    def isel(self, **positions: Any) -> "Posterior":
+        groups = self.groups().values()
+        return Posterior(*(group.isel(positions, missing_dims="ignore") for group in groups))
+
+    def relabel(self, axis: str, orders: np.ndarray) -> "Posterior":
+        """Reorder `axis` in each chain by that chain's row of `orders`."""
+
+        def reorder(array: xr.DataArray) -> xr.DataArray:
+            if axis not in array.dims:
+                return array
+            position, values = array.dims.index(axis) - 1, np.empty_like(array.values)
+            for chain, order in enumerate(orders):
+                values[chain] = array.values[chain][(slice(None),) * position + (order,)]
+            return array.copy(data=values)
+
+        if (orders == np.arange(orders.shape[1])).all():
+            return self
+        return Posterior(*(group.map(reorder) for group in self.groups().values()))
+
+    @staticmethod
+    def join(chains: list["Posterior"]) -> "Posterior":
+        if len(chains) == 1:
+            return chains[0]
+        groups = zip(*(chain.groups().values() for chain in chains), strict=True)
+        return Posterior(*(xr.concat(parts, "chain", data_vars="all") for parts in groups))
+
+
+def one_chain(**variables: tuple[tuple[str, ...], Any]) -> xr.Dataset:
+    """A dataset from name=(axes, values), with a `chain` axis of length 1 in front."""
+    return xr.Dataset(
+        {k: (("chain", *axes), np.asarray(values)[None]) for k, (axes, values) in variables.items()}
+    )
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """`converged` is None for a sampler, whose diagnostics decide."""
+
+    posterior: Posterior
+    history: pd.DataFrame
+    stop_reason: str
+    converged: bool | None
+
+
+class Clock(event.Listener):
+    """Seconds since it was made, with the time that Numba compiles or loads code kept apart."""
+
+    def __init__(self) -> None:
+        self.compile_seconds = 0.0
+        self._started = self._paused = time.perf_counter()
+        self._depth = 0
+        self._lock = threading.Lock()
+
+    def on_start(self, _: Any) -> None:
+        with self._lock:
+            if self._depth == 0:
+                self._paused = time.perf_counter()
+            self._depth += 1
+
+    def on_end(self, _: Any) -> None:
+        with self._lock:
+            if self._depth == 1:
+                self.compile_seconds += time.perf_counter() - self._paused
+            self._depth = max(self._depth - 1, 0)
+
+    def seconds(self) -> float:
+        with self._lock:
+            now = self._paused if self._depth else time.perf_counter()
+            return now - self._started - self.compile_seconds
+
+
+class _CompileNotice(event.Listener):
+    shown = False  # once in a process
+
+    def __init__(self, show: bool) -> None:
+        self.show = show
+
+    def on_start(self, _: Any) -> None:
+        if self.show and not _CompileNotice.shown:
+            _CompileNotice.shown = True
+            tqdm.write("Compiling kernels; later runs load them from disk.", file=sys.stderr)
+
+    def on_end(self, _: Any) -> None:
+        pass
+
+
+@dataclass(frozen=True)
+class Run:
+    """The surroundings of one call of `fit`."""
+
+    seed: int
+    workers: Workers
+    progress: bool
+    clock: Clock
+
+    def generators(self, n: int) -> list[np.random.Generator]:
+        """An independent stream for each chain or restart."""
+        return np.random.default_rng(self.seed).spawn(n)
+
+    def bar(self, label: str, total: int, row: int = 0) -> tqdm:
+        """A progress bar on standard error. Quick runs never show it."""
+        terminal = sys.stderr.isatty()  # logs and notebooks cannot move between rows
+        return tqdm(
+            desc=label,
+            total=total,
+            position=row if terminal else 0,
+            disable=not self.progress,
+            delay=0.3,
+            mininterval=0.1 if terminal else 1.0,
+        )
+
+
+@contextmanager
+def open_run(seed: int, threads: int | None, progress: bool) -> Iterator[Run]:
+    clock = Clock()
+    with (
+        Workers(threads) as workers,
+        event.install_listener("numba:compiler_lock", clock),
+        event.install_listener("numba:compile", _CompileNotice(progress)),
+    ):
+        yield Run(seed, workers, progress, clock)

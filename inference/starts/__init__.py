@@ -1,0 +1,1 @@
+"""Where iterative engines begin: a file for each model."""

@@ -1,0 +1,1 @@
+"""Variational engines with closed-form updates."""

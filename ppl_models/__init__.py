@@ -1,0 +1,12 @@
+"""Latent-variable models as Pyro programs: what is assumed. `inference` has how it is computed."""
+
+from typing import TYPE_CHECKING
+
+from ppl_models._lazy import lazy_attributes
+
+if TYPE_CHECKING:
+    from ppl_models.lda import LDA
+
+__version__ = "0.1.0"
+__all__ = ["LDA"]
+__getattr__, __dir__ = lazy_attributes(__name__, {"lda": ["LDA"]})

@@ -1,0 +1,305 @@
+"""A collection of documents as counts of words."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import chain
+from os import PathLike
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from ppl_models.checks import real_number, whole_number
+from ppl_models.data.counts import checked_counts, checked_vocabulary, document_table
+from ppl_models.data.text import Tokenizer
+
+_LARGE = 100_000  # tokens
+
+
+def _removals(words: Any = (), reason: Any = (), tokens: Any = ()) -> pd.DataFrame:
+    table = pd.DataFrame({"word": words, "reason": reason, "tokens": np.asarray(tokens, np.int64)})
+    return table.astype({"word": object, "reason": object})
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Corpus:
+    """Build one with `from_texts`, `from_tokens`, `from_counts` or `read`.
+
+    counts: sparse (document, word) matrix.
+    vocabulary: the word of each column.
+    metadata: a row for each document, indexed by its id.
+    sequence: the column of every token in reading order; None if the corpus began as counts.
+    tokenizer: what made the tokens; None unless the corpus began as text.
+    removed: a row for each word that went, with the `reason` and its number of `tokens`.
+    """
+
+    counts: sparse.csr_array
+    vocabulary: pd.Index
+    metadata: pd.DataFrame
+    sequence: np.ndarray | None = None
+    tokenizer: Tokenizer | None = None
+    removed: pd.DataFrame = field(default_factory=_removals)
+    # A word that is rare in new text may be well known to a fit, so `with_vocabulary` goes back.
+    _with_rare_words: "Corpus | None" = None
+
+    @classmethod
+    def from_texts(
+        cls,
+        texts: Iterable[str],
+        *,
+        ids: Any = None,
+        metadata: Any = None,
+        min_count: int | None = None,
+        min_documents: int = 1,
+        max_share: float = 1.0,
+        max_words: int | None = None,
+        **tokenizer_options: Any,
+    ) -> "Corpus":
+        """A document for each string. See `filter` and `Tokenizer` for the options.
+
+        By default `min_count` is 5 from 100,000 tokens up and 2 below, but lower where that would
+        take half of the tokens.
+        """
+        whole = cls.tokenize(texts, Tokenizer(**tokenizer_options), ids=ids, metadata=metadata)
+        if min_count is None:
+            frequency, n = whole.frequencies, whole.n_tokens
+            choices = (5, 2) if n >= _LARGE else (2,)
+            min_count = next((c for c in choices if 2 * frequency[frequency < c].sum() < n), 1)
+        kept = whole.filter(
+            min_count=min_count,
+            min_documents=min_documents,
+            max_share=max_share,
+            max_words=max_words,
+        )
+        return replace(kept, _with_rare_words=whole)
+
+    @classmethod
+    def tokenize(
+        cls, texts: Iterable[str], tokenizer: Tokenizer, *, ids: Any = None, metadata: Any = None
+    ) -> "Corpus":
+        """`from_texts` with a ready tokenizer, and no filter on frequency."""
+        documents = _documents(texts, "texts", "a list or Series of strings")
+        for i, text in enumerate(documents):
+            if not isinstance(text, str):
+                raise TypeError(f"Document {i} is not a string: {text!r:.60}")
+        table = document_table(texts, len(documents), ids, metadata)
+        raw = cls.from_tokens(tokenizer.split(documents), metadata=table)
+        verdicts = pd.DataFrame(
+            [tokenizer.judge(token) for token in raw.vocabulary.tolist()],
+            columns=["word", "reason"],
+        ).assign(tokens=raw.frequencies)
+        stays = verdicts["reason"].isna()
+        columns, words = pd.factorize(verdicts["word"].where(stays), sort=True)
+        gone = verdicts[~stays].groupby(["word", "reason"], as_index=False).sum()
+        corpus = raw._recode(columns, pd.Index(words), _removals(*gone.to_numpy().T))
+        return replace(corpus, tokenizer=tokenizer)
+
+    @classmethod
+    def from_tokens(
+        cls, documents: Iterable[Sequence[Any]], *, ids: Any = None, metadata: Any = None
+    ) -> Self:
+        """A document for each list of tokens. Every token is kept."""
+        lists = _documents(documents, "documents", "a list of token lists")
+        for i, tokens in enumerate(lists):
+            if isinstance(tokens, str | bytes) or not hasattr(tokens, "__len__"):
+                raise TypeError(
+                    f"Document {i} is not a list of tokens: {tokens!r:.60}. For strings use "
+                    "Corpus.from_texts"
+                )
+        lengths = np.array([len(tokens) for tokens in lists])
+        flat = np.fromiter(chain.from_iterable(lists), object, lengths.sum())
+        codes, found = pd.factorize(flat, use_na_sentinel=False)
+        words, order = checked_vocabulary(found, len(found)).sort_values(return_indexer=True)
+        rows = np.repeat(np.arange(len(lists)), lengths)
+        corpus = cls.from_sequence(rows, np.argsort(order)[codes], len(lists), words)
+        return replace(corpus, metadata=document_table(documents, len(lists), ids, metadata))
+
+    @classmethod
+    def from_sequence(
+        cls, rows: np.ndarray, columns: np.ndarray, n_documents: int, vocabulary: pd.Index
+    ) -> Self:
+        """The reverse of `tokens(in_reading_order=True)`."""
+        counts = _count(rows, columns, n_documents, len(vocabulary))
+        table = document_table(None, n_documents, None, None)
+        return cls(counts, vocabulary, table, columns.astype(np.int32))
+
+    @classmethod
+    def from_counts(
+        cls, matrix: Any, vocabulary: Any = None, *, ids: Any = None, metadata: Any = None
+    ) -> Self:
+        """From a dense or sparse matrix or a DataFrame. Every column is kept, in order."""
+        counts = checked_counts(matrix)
+        if counts.shape[0] == 0:
+            raise ValueError("The corpus is empty: the count matrix has no rows")
+        if vocabulary is None and isinstance(matrix, pd.DataFrame):
+            vocabulary = matrix.columns
+        words = checked_vocabulary(vocabulary, counts.shape[1])
+        return cls(counts, words, document_table(matrix, counts.shape[0], ids, metadata))
+
+    @classmethod
+    def read(cls, path: str | PathLike[str], **options: Any) -> "Corpus":
+        """From a folder or a file. See `ppl_models.data.corpus_files.read_corpus`."""
+        from ppl_models.data.corpus_files import read_corpus
+
+        return read_corpus(path, **options)
+
+    @classmethod
+    def of(cls, data: Any) -> "Corpus":
+        """`data` itself if it is a corpus, else the corpus of that count matrix."""
+        return data if isinstance(data, Corpus) else cls.from_counts(data)
+
+    def __len__(self) -> int:
+        return int(self.counts.shape[0])
+
+    def __repr__(self) -> str:
+        text = f"Corpus: {len(self):,} documents, {self.n_words:,} words, {self.n_tokens:,} tokens"
+        reasons = self.removed.groupby("reason")["tokens"].sum().sort_values(ascending=False)
+        if len(reasons):
+            text += "\nTokens removed: " + ", ".join(f"{n:,} {why}" for why, n in reasons.items())
+        if empty := int((self.lengths == 0).sum()):
+            text += f"\nDocuments without words, which keep their rows: {empty:,}"
+        return text
+
+    @property
+    def ids(self) -> pd.Index:
+        return self.metadata.index
+
+    @property
+    def n_words(self) -> int:
+        return len(self.vocabulary)
+
+    @property
+    def n_tokens(self) -> int:
+        return int(self.lengths.sum())
+
+    @cached_property
+    def lengths(self) -> np.ndarray:
+        """Tokens in each document."""
+        return self.counts.sum(axis=1)
+
+    @cached_property
+    def frequencies(self) -> np.ndarray:
+        """Tokens of each word."""
+        return self.counts.sum(axis=0)
+
+    def tokens(self, in_reading_order: bool = False) -> tuple[np.ndarray, np.ndarray]:
+        """The row and column of every token: by row, then by column or as the text has them."""
+        rows = np.repeat(np.arange(len(self), dtype=np.int32), self.lengths)
+        if in_reading_order and self.sequence is not None:
+            return rows, self.sequence
+        return rows, np.repeat(self.counts.indices.astype(np.int32), self.counts.data)
+
+    def filter(
+        self,
+        *,
+        min_count: int = 1,
+        min_documents: int = 1,
+        max_share: float = 1.0,
+        max_words: int | None = None,
+    ) -> "Corpus":
+        """Drop words. Documents stay, even those left empty.
+
+        A word stays if it has `min_count` tokens, is in `min_documents` documents but no more than
+        `max_share` of them all, and is among the `max_words` most frequent of the rest.
+        """
+        in_documents = np.bincount(self.counts.indices, minlength=self.n_words)
+        rare = self.frequencies < whole_number("min_count", min_count, 0)
+        rare |= in_documents < whole_number("min_documents", min_documents, 0)
+        common = in_documents / len(self) > real_number("max_share", max_share, 0, 1)
+        if max_words is not None:
+            by_frequency = np.lexsort((-self.frequencies, rare | common))
+            rare[by_frequency[whole_number("max_words", max_words) :]] = True
+        gone = rare | common
+        report = _removals(
+            self.vocabulary[gone], np.where(common, "common", "rare")[gone], self.frequencies[gone]
+        )
+        return self._recode(
+            np.where(gone, -1, np.cumsum(~gone) - 1), self.vocabulary[~gone], report
+        )
+
+    def select(self, rows: Any) -> "Corpus":
+        """The documents at these positions, or under this mask, with the same vocabulary."""
+        rows = np.atleast_1d(np.arange(len(self))[rows])
+        sequence, whole = self.sequence, self._with_rare_words
+        if sequence is not None:
+            lengths = self.lengths[rows]
+            shifts = np.cumsum(self.lengths)[rows] - np.cumsum(lengths)
+            sequence = sequence[np.arange(lengths.sum()) + np.repeat(shifts, lengths)]
+        return replace(
+            self,
+            counts=self.counts[rows],
+            metadata=self.metadata.iloc[rows],
+            sequence=sequence,
+            _with_rare_words=None if whole is None else whole.select(rows),
+        )
+
+    def split(self, test: float = 0.1, seed: int | None = None) -> tuple["Corpus", "Corpus"]:
+        """Training and test documents, at random. `test` is the share that is held out."""
+        if not 0 < real_number("test", test, 0, 1) < 1:
+            raise ValueError(f"test must be above 0 and below 1, not {test}")
+        if len(self) < 2:
+            raise ValueError("A corpus needs at least 2 documents to be split")
+        n_test = int(np.clip(round(test * len(self)), 1, len(self) - 1))
+        held_out = np.random.default_rng(seed).permutation(len(self)) < n_test
+        return self.select(~held_out), self.select(held_out)
+
+    def with_vocabulary(self, vocabulary: pd.Index) -> "Corpus":
+        """The same documents over other columns. Words not among them are removed as "unseen"."""
+        if self.vocabulary.equals(vocabulary):
+            return self
+        source = self if self._with_rare_words is None else self._with_rare_words
+        if source.sequence is None and source.vocabulary.equals(pd.RangeIndex(source.n_words)):
+            if source.n_words != len(vocabulary):
+                raise ValueError(
+                    f"The counts have {source.n_words} columns but the vocabulary has "
+                    f"{len(vocabulary)} words"
+                )
+            return replace(source, vocabulary=vocabulary)
+        if source.n_words and (source.vocabulary.dtype.kind == "i") != (
+            vocabulary.dtype.kind == "i"
+        ):
+            raise ValueError(
+                f"Cannot match words like {source.vocabulary[0]!r} to a vocabulary of words like "
+                f"{vocabulary[0]!r}. Give Corpus.from_counts its vocabulary"
+            )
+        columns = vocabulary.get_indexer(source.vocabulary)
+        gone = (columns < 0) & (source.frequencies > 0)
+        report = _removals(source.vocabulary[gone], "unseen", source.frequencies[gone])
+        return source._recode(columns, vocabulary, report)
+
+    def _recode(self, columns: np.ndarray, vocabulary: pd.Index, report: pd.DataFrame) -> "Corpus":
+        """Move each word to its new column; -1 removes it."""
+        cells = self.counts.tocoo()
+        new = columns[cells.col]
+        kept = new >= 0
+        counts = _count(cells.row[kept], new[kept], len(self), len(vocabulary), cells.data[kept])
+        sequence = None if self.sequence is None else columns.astype(np.int32)[self.sequence]
+        removed = pd.concat([self.removed, report])
+        return replace(
+            self,
+            counts=counts,
+            vocabulary=vocabulary.rename("word"),
+            sequence=None if sequence is None else sequence[sequence >= 0],
+            removed=removed.sort_values(
+                "tokens", ascending=False, kind="stable", ignore_index=True
+            ),
+        )
+
+
+def _documents(source: Any, name: str, expected: str) -> list[Any]:
+    if isinstance(source, str | bytes | dict | set | pd.DataFrame) or not isinstance(
+        source, Iterable
+    ):
+        raise TypeError(f"{name} must be {expected}, not a {type(source).__name__}")
+    if not (documents := list(source)):
+        raise ValueError("The corpus is empty: it has no documents")
+    return documents
+
+
+def _count(
+    rows: np.ndarray, columns: np.ndarray, n_rows: int, n_columns: int, weights: Any = None
+) -> sparse.csr_array:
+    weights = np.ones(len(rows), np.int64) if weights is None else weights
+    return sparse.csr_array((weights, (rows, columns)), shape=(n_rows, n_columns))

@@ -1,0 +1,96 @@
+"""Checks on what a corpus is built from: count matrices, vocabularies, ids and metadata."""
+
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+MOST_TOKENS = 2**31 - 1
+
+
+def checked_counts(matrix: Any) -> sparse.csr_array:
+    """A canonical copy of a document-by-word matrix of whole, non-negative counts."""
+    if not sparse.issparse(matrix):
+        try:
+            matrix = np.asarray(matrix, dtype=np.float64)
+        except (TypeError, ValueError):
+            raise TypeError(
+                "Expected a Corpus or a document-by-word matrix of counts. For text use "
+                "Corpus.from_texts, Corpus.from_tokens or Corpus.read"
+            ) from None
+    if matrix.ndim != 2:
+        raise ValueError(f"Counts must be a document-by-word matrix, not of shape {matrix.shape}")
+    cells = sparse.coo_array(matrix, dtype=np.float64)
+    values = cells.data
+    for bad, advice in (
+        (~np.isfinite(values), "counts must be finite"),
+        (values < 0, "counts cannot be negative"),
+        (
+            values != np.floor(values),
+            "counts must be whole numbers (TF-IDF weights are not counts)",
+        ),
+    ):
+        if bad.any():
+            i = bad.argmax()
+            raise ValueError(f"Row {cells.row[i]}, column {cells.col[i]} is {values[i]}: {advice}")
+    if values.sum() > MOST_TOKENS:
+        raise ValueError(f"The counts add up to {values.sum():.3g}; the limit is {MOST_TOKENS:,}")
+    counts = cells.tocsr().astype(np.int64)
+    counts.eliminate_zeros()
+    counts.sort_indices()
+    return counts
+
+
+def checked_vocabulary(words: Any, n_columns: int) -> pd.Index:
+    """Words in column order. Without any, the columns are known by their numbers."""
+    if words is None:
+        return pd.RangeIndex(n_columns, name="word")
+    if isinstance(words, str | set | frozenset):
+        raise TypeError(f"vocabulary must list the words in column order, not be a {type(words)}")
+    if isinstance(words, dict):
+        words = _in_column_order(words)
+    words = list(words)
+    if len(words) != n_columns:
+        raise ValueError(
+            f"The vocabulary has {len(words)} words but the counts have {n_columns} columns"
+        )
+    kind = Integral if words and isinstance(words[0], Integral) else str
+    for word in words:
+        if not isinstance(word, kind):
+            raise TypeError(f"Words must be all strings or all integers, but one is {word!r}")
+    index = pd.Index([str(w) if kind is str else int(w) for w in words], name="word")
+    if index.has_duplicates:
+        raise ValueError(f"The vocabulary lists {index[index.duplicated()][0]!r} more than once")
+    return index
+
+
+def _in_column_order(mapping: dict[Any, Any]) -> list[Any]:
+    """From {word: column}, as scikit-learn has it, or {column: word}, as gensim does."""
+    columns = set(range(len(mapping)))
+    if set(mapping.values()) == columns:
+        return sorted(mapping, key=mapping.__getitem__)
+    if set(mapping) == columns:
+        return [mapping[column] for column in range(len(mapping))]
+    raise ValueError(f"A vocabulary given as a dict must number its words 0 to {len(mapping) - 1}")
+
+
+def document_table(source: Any, n_documents: int, ids: Any, metadata: Any) -> pd.DataFrame:
+    """The metadata, indexed by document id. Ids default to the index of a pandas `source`."""
+    table = pd.DataFrame(index=range(n_documents)) if metadata is None else pd.DataFrame(metadata)
+    if len(table) != n_documents:
+        raise ValueError(f"metadata has {len(table)} rows for {n_documents} documents")
+    from_source = ids is None and isinstance(source, pd.Series | pd.DataFrame)
+    if ids is None:
+        ids = source.index if from_source else table.index
+    index = ids.to_flat_index() if isinstance(ids, pd.Index) else pd.Index(ids, tupleize_cols=False)
+    if len(index) != n_documents:
+        raise ValueError(f"ids has {len(index)} entries for {n_documents} documents")
+    # A table with the same labels in another order is matched by label, as pandas would.
+    labelled = not isinstance(table.index, pd.RangeIndex) or (
+        from_source and isinstance(metadata, pd.Series | pd.DataFrame)
+    )
+    if labelled and index.is_unique and table.index.is_unique and index.isin(table.index).all():
+        table = table.reindex(index)
+    return table.set_axis(index.rename("document")).copy()

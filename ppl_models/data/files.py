@@ -1,0 +1,91 @@
+"""Opening text files and reading their tables."""
+
+import csv
+import gzip
+import io
+import json
+import zlib
+from pathlib import Path
+
+import pandas as pd
+
+
+def suffix(path: Path) -> str:
+    """The file's extension, looking through .gz."""
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
+def read_text(path: Path, encoding: str) -> str:
+    """The contents of a plain or gzipped file, with "\\n" line ends and no byte-order mark."""
+    opener = gzip.open if path.suffix.lower() == ".gz" else open
+    try:
+        with opener(path, "rt", encoding=encoding) as file:
+            text = str(file.read())
+    except UnicodeError as error:
+        raise ValueError(
+            f"{path} is not {encoding} text ({error}). Name its encoding with the encoding option: "
+            "cp1252, latin-1 or utf-16, for instance"
+        ) from None
+    except LookupError:
+        raise ValueError(f"There is no encoding called {encoding!r}") from None
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise ValueError(f"{path} is not a whole gzip file: {error}") from None
+    if "\0" in text:
+        raise ValueError(
+            f"{path} is not {encoding} text: it has NUL bytes. Is its encoding utf-16?"
+        )
+    return text.removeprefix("\ufeff")
+
+
+def numbered_lines(text: str) -> list[tuple[int, str]]:
+    """Lines that are not blank, numbered from 1."""
+    return [(i, line.strip()) for i, line in enumerate(text.split("\n"), 1) if line.strip()]
+
+
+def parse_csv(text: str) -> pd.DataFrame:
+    """Every cell as text. The header row shows the separator: comma, semicolon or tab."""
+    header = text.lstrip().partition("\n")[0]
+    separator = max(",;\t", key=lambda mark: len(next(csv.reader([header], delimiter=mark))))
+    try:
+        # With header=None a row that is too long is an error, and does not shift into an index.
+        cells = pd.read_csv(
+            io.StringIO(text), sep=separator, header=None, dtype=str, na_filter=False
+        )
+    except pd.errors.ParserError as error:
+        raise ValueError(
+            f"{str(error).rpartition('C error: ')[2].strip()}. The first line must be the header, "
+            f"and text that holds {separator!r} must be in quotes"
+        ) from None
+    filled = cells.apply(lambda column: column.str.strip() != "")
+    cells = cells.loc[filled.any(axis=1), filled.any(axis=0)]
+    if cells.empty:
+        raise ValueError("The table is empty")
+    names = pd.Index(cells.iloc[0].str.strip().tolist())
+    if (names[1:] == "").any():  # pandas and R leave the first name blank for row labels
+        raise ValueError(f"A column has no name. The first line must be the header: {list(names)}")
+    if names.has_duplicates:
+        raise ValueError(f"Two columns are called {names[names.duplicated()][0]!r}")
+    table = cells.iloc[1:].set_axis(names, axis=1)
+    return table[(table != list(names)).any(axis=1)].reset_index(drop=True)  # joined files' headers
+
+
+def parse_json_lines(text: str) -> pd.DataFrame:
+    """A row for each line's object."""
+    records = []
+    for number, line in numbered_lines(text):
+        try:
+            records.append(json.loads(line))
+        except json.JSONDecodeError as error:
+            raise ValueError(f"Line {number} is not JSON: {error.msg}") from None
+        if not isinstance(records[-1], dict):
+            raise ValueError(f"Line {number} is not a JSON object")
+    return pd.DataFrame(records, dtype=object)
+
+
+def with_numbers(column: pd.Series) -> pd.Series:
+    """Text cells as numbers if they all are. Codes with leading zeros stay text."""
+    cells = column.str.strip()
+    missing = cells.isin(["", "NA", "N/A", "NaN", "null", "NULL", "#N/A"])
+    if cells[~missing].str.fullmatch(r"-?(?:0|[1-9][0-9]{0,14})(?:\.[0-9]+)?").all():
+        return pd.to_numeric(cells.mask(missing))
+    return cells.mask(cells == "")

@@ -1,0 +1,299 @@
+"""Latent Dirichlet allocation (Blei, Ng and Jordan, 2003).
+
+    for each topic k:           β_k  ~ Dirichlet(η)           topics       (K, V)
+    for each document d:        θ_d  ~ Dirichlet(α)           proportions  (D, K)
+        for each token n:       z_dn ~ Categorical(θ_d)       assignments
+                                w_dn ~ Categorical(β_z_dn)    words
+
+Pyro and torch are imported where they are used, so that the other engines start without them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from ppl_models.checks import flag, real_number, whole_number
+from ppl_models.data import Corpus
+from ppl_models.maths.admixture import Rows, document_factors, expected_counts, word_factors
+from ppl_models.maths.lda_priors import HYPERPRIOR_SHAPE, LEAST_PRIOR, MOST_PRIOR, Priors
+from ppl_models.maths.random import draw_dirichlet, draw_from_rows
+from ppl_models.maths.workers import Workers
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+MOST_TOPICS = 10_000
+
+
+class Simulation(NamedTuple):
+    """Simulated data, and the hidden values that made it."""
+
+    data: Corpus
+    truth: dict[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class LDA:
+    """Each document mixes topics, and each topic is a distribution over words.
+
+    n_topics: K.
+    alpha: prior count of each topic in a document; one number or K. Default min(0.1, 10 / K).
+    eta: prior count of each word in a topic; one number or V. Default 200 / V, kept within
+        0.01 to 0.1.
+    learn_alpha, learn_eta: give each α_k, or the mean of η, the prior Gamma(shape 2, mean = the
+        value above).
+    seed_words: {topic: words}, or a list of word lists for the first topics.
+    seed_weight: the prior count that a seed word gains in its topic. Default 1% of the tokens of
+        an average topic.
+    """
+
+    n_topics: int
+    alpha: float | Sequence[float] | None = None
+    eta: float | Sequence[float] | None = None
+    _: KW_ONLY
+    learn_alpha: bool = False
+    learn_eta: bool = False
+    seed_words: Mapping[int, Sequence[Any]] | Sequence[Sequence[Any]] = ()
+    seed_weight: int | None = None
+
+    def model(self, data: Any, marginal: bool = False, batch: Any = None) -> None:
+        """The Pyro model. `marginal` sums the assignments out; `batch` picks rows of the data."""
+        import pyro
+        import torch
+        from pyro.distributions import Categorical, Gamma
+
+        from ppl_models.maths.distributions import CategoricalRow, Dirichlet, mixture_log_likelihood
+
+        corpus = Corpus.of(data)
+        priors = self.priors(corpus)
+        alpha, eta = torch.tensor(priors.alpha), torch.tensor(priors.eta)
+        if self.learn_alpha:
+            hyperprior = Gamma(HYPERPRIOR_SHAPE, HYPERPRIOR_SHAPE / alpha)
+            alpha = pyro.sample("alpha", hyperprior.to_event(1))
+        if self.learn_eta:
+            level = pyro.sample("eta", Gamma(HYPERPRIOR_SHAPE, HYPERPRIOR_SHAPE / eta.mean()))
+            eta = level[..., None] * eta / eta.mean()
+        if self.seed_words:
+            eta = eta + torch.tensor(priors.seeds.toarray().T)
+
+        with pyro.plate("topic", self.n_topics, dim=-1):
+            topics = pyro.sample("topics", Dirichlet(eta))
+
+        with _document_plate(corpus, batch) as rows:
+            proportions = pyro.sample("proportions", Dirichlet(alpha))
+            if marginal:
+                counts = corpus.counts[rows.numpy()]
+                pyro.factor("words", mixture_log_likelihood(counts, proportions, topics))
+                return
+            words, present = _padded_words(corpus.select(rows.numpy()))
+            with pyro.plate("token", len(words), dim=-2), pyro.poutine.mask(mask=present):
+                assignments = pyro.sample("assignments", Categorical(logits=proportions.log()))
+                pyro.sample("words", CategoricalRow(topics, assignments), obs=words)
+
+    def guide(self, data: Any, marginal: bool = False, batch: Any = None) -> None:
+        """The mean-field guide: q(β_k) = Dirichlet(λ_k), q(θ_d) = Dirichlet(γ_d), q(z) = φ.
+
+        Only λ is a Pyro parameter. Each document's γ and φ are solved for given λ, outside the
+        gradient, so the guide's size does not grow with the corpus.
+        """
+        import pyro
+        import torch
+        from pyro.distributions import Categorical, Delta
+        from pyro.distributions.constraints import positive
+
+        from ppl_models.maths.distributions import Dirichlet
+
+        corpus = Corpus.of(data)
+        priors = self.priors(corpus)
+        alpha = torch.tensor(priors.alpha)
+        if self.learn_alpha:
+            alpha = pyro.param("alpha_estimate", alpha, constraint=positive)
+            pyro.sample("alpha", Delta(alpha, event_dim=1))
+        if self.learn_eta:
+            level = pyro.param("eta_estimate", torch.tensor(priors.eta.mean()), constraint=positive)
+            pyro.sample("eta", Delta(level))
+
+        def random_start() -> Tensor:
+            noise = 0.5 + torch.rand(corpus.n_words, self.n_topics, dtype=torch.float64).numpy()
+            return torch.tensor(
+                (priors.words + noise * corpus.frequencies[:, None] / self.n_topics).T
+            )
+
+        concentration = pyro.param("topic_concentration", random_start, constraint=positive)
+        with pyro.plate("topic", self.n_topics, dim=-1):
+            pyro.sample("topics", Dirichlet(concentration))
+
+        with _document_plate(corpus, batch) as rows:
+            documents, prior = Rows.of(corpus.counts[rows.numpy()]), alpha.detach().numpy()
+            with Workers(torch.get_num_threads()) as workers:
+                beta = word_factors(concentration.detach().numpy().T, workers)
+                theta = document_factors(documents, beta, prior, workers)
+                counts = expected_counts(documents, theta, beta, self.n_topics, workers).counts
+            pyro.sample("proportions", Dirichlet(torch.tensor(prior + counts)))
+            if marginal:
+                return
+            words, present = _padded_words(corpus.select(rows.numpy()))
+            phi = torch.tensor(theta * beta[words.numpy()])[..., : self.n_topics].double()
+            with pyro.plate("token", len(words), dim=-2), pyro.poutine.mask(mask=present):
+                pyro.sample("assignments", Categorical(logits=phi.log()))
+
+    def simulate(
+        self,
+        n_documents: int = 100,
+        n_words: int | None = None,
+        length: int | Sequence[int] = 100,
+        *,
+        vocabulary: Sequence[str] | None = None,
+        topics: Any = None,
+        seed: int | None = None,
+    ) -> Simulation:
+        """Draw a corpus. `length` is one number of tokens, or one for each document.
+
+        Give `topics` (K, V) to hold them fixed. The truth has `topics`, `proportions`, the
+        `assignments` of the tokens in reading order, and any learned prior.
+        """
+        lengths = np.array([whole_number("length", n, 0) for n in np.atleast_1d(length).tolist()])
+        if len(lengths) not in (1, whole_number("n_documents", n_documents)):
+            raise ValueError(f"length has {len(lengths)} entries for {n_documents} documents")
+        documents = np.repeat(np.arange(n_documents), lengths)
+        if n_words is None:
+            sized: list[Any] = [vocabulary, None if topics is None else topics[0], self.eta]
+            n_words = next((np.size(values) for values in sized if np.ndim(values)), 100)
+        blank = Corpus.from_counts(np.zeros((1, whole_number("n_words", n_words))), vocabulary)
+        priors = self._with_defaults(n_words, len(documents))._priors(blank)
+
+        rng = np.random.default_rng(seed)
+        priors = priors.draw_from_hyperprior(rng)
+        if topics is None:
+            topics = draw_dirichlet(rng, np.broadcast_to(priors.words.T, (self.n_topics, n_words)))
+        topics = self.checked_topics("topics", topics, n_words)
+        proportions = draw_dirichlet(rng, np.tile(priors.alpha, (n_documents, 1)))
+        assignments = draw_from_rows(rng, proportions, documents)
+        words = draw_from_rows(rng, topics, assignments)
+
+        truth = {"topics": topics, "proportions": proportions, "assignments": assignments}
+        corpus = Corpus.from_sequence(documents, words, n_documents, blank.vocabulary)
+        return Simulation(corpus, truth | priors.learned)
+
+    def prepare(self, data: Any) -> Corpus:
+        """The data as the checked container that engines take."""
+        corpus = Corpus.of(data)
+        if corpus.n_tokens == 0:
+            raise ValueError(f"The corpus is empty: no document has a word.\n{corpus}")
+        return corpus
+
+    def resolve(self, data: Any) -> LDA:
+        """A copy with every default made explicit for this data."""
+        corpus = self.prepare(data)
+        resolved = self._with_defaults(corpus.n_words, corpus.n_tokens)
+        resolved._priors(corpus)  # fails now if η or the seed words do not fit the vocabulary
+        return resolved
+
+    def priors(self, corpus: Corpus) -> Priors:
+        """The priors as arrays."""
+        return self._with_defaults(corpus.n_words, corpus.n_tokens)._priors(corpus)
+
+    def checked_topics(self, name: str, topics: Any, n_words: int) -> np.ndarray:
+        """A user's (topic, word) weights, as probabilities."""
+        weights = np.asarray(topics, dtype=np.float64)
+        if weights.shape != (self.n_topics, n_words):
+            raise ValueError(
+                f"{name} must have shape (topics, words) = {(self.n_topics, n_words)}, not "
+                f"{weights.shape}"
+            )
+        if not (np.isfinite(weights).all() and weights.min() >= 0 and weights.any(axis=1).all()):
+            raise ValueError(
+                f"{name} must be finite and non-negative, with some weight in each row"
+            )
+        return weights / weights.sum(axis=1, keepdims=True)
+
+    def __post_init__(self) -> None:
+        n_topics = whole_number("n_topics", self.n_topics, 1, MOST_TOPICS)
+        checked = {
+            "n_topics": n_topics,
+            "alpha": _concentration("alpha", self.alpha),
+            "eta": _concentration("eta", self.eta),
+            "learn_alpha": flag("learn_alpha", self.learn_alpha),
+            "learn_eta": flag("learn_eta", self.learn_eta),
+            "seed_words": _seed_lists(self.seed_words, n_topics),
+        }
+        if self.seed_weight is not None:
+            checked["seed_weight"] = whole_number("seed_weight", self.seed_weight, 1, 10**7)
+        for name, value in checked.items():
+            object.__setattr__(self, name, value)
+        if isinstance(self.alpha, tuple) and len(self.alpha) != n_topics:
+            raise ValueError(f"alpha has {len(self.alpha)} entries for {n_topics} topics")
+
+    def _with_defaults(self, n_words: int, n_tokens: int) -> LDA:
+        defaults: dict[str, Any] = {
+            "alpha": min(0.1, 10 / self.n_topics),
+            "eta": float(np.clip(200 / max(n_words, 1), 0.01, 0.1)),
+            "seed_weight": max(1, n_tokens // (100 * self.n_topics)) if self.seed_words else None,
+        }
+        unset = {k: v for k, v in defaults.items() if getattr(self, k) is None and v is not None}
+        return replace(self, **unset) if unset else self
+
+    def _priors(self, corpus: Corpus) -> Priors:
+        if isinstance(self.eta, tuple) and len(self.eta) != corpus.n_words:
+            raise ValueError(f"eta has {len(self.eta)} entries for {corpus.n_words} words")
+        seeds = []
+        for topic in range(len(self.seed_words)):
+            for word in self.seed_words[topic]:
+                spelled = corpus.tokenizer.normalise(str(word)) if corpus.tokenizer else word
+                if spelled not in corpus.vocabulary:
+                    raise ValueError(
+                        f"Seed word {word!r} of topic {topic} is not in the vocabulary"
+                    )
+                seeds.append((corpus.vocabulary.get_loc(spelled), topic))
+        return Priors.of(
+            np.full(self.n_topics, self.alpha),
+            np.full(corpus.n_words, self.eta),
+            dict.fromkeys(seeds, self.seed_weight or 0),
+            self.learn_alpha,
+            self.learn_eta,
+        )
+
+
+def _concentration(name: str, value: Any) -> float | tuple[float, ...] | None:
+    if value is None:
+        return None
+    if np.ndim(value) > 1:
+        raise ValueError(f"{name} must be a number or a vector, not of shape {np.shape(value)}")
+    numbers = [real_number(name, x, LEAST_PRIOR, MOST_PRIOR) for x in np.ravel(value).tolist()]
+    return tuple(numbers) if np.ndim(value) else numbers[0]
+
+
+def _seed_lists(seeds: Any, n_topics: int) -> tuple[tuple[Any, ...], ...]:
+    by_topic = (
+        seeds if isinstance(seeds, Mapping) else dict(enumerate(() if seeds is None else seeds))
+    )
+    for topic, words in by_topic.items():
+        whole_number("A topic of seed_words", topic, 0, n_topics - 1)
+        if isinstance(words, str):
+            raise TypeError(f"seed_words needs a list of words for each topic, not {words!r}")
+    n_lists = max(by_topic, default=-1) + 1
+    return tuple(
+        tuple(sorted(np.array(list(by_topic.get(k, ()))).tolist())) for k in range(n_lists)
+    )
+
+
+def _document_plate(corpus: Corpus, batch: Any) -> Any:
+    import pyro
+    import torch
+
+    rows = None if batch is None else torch.as_tensor(batch)
+    return pyro.plate("document", len(corpus), subsample=rows, dim=-1)
+
+
+def _padded_words(corpus: Corpus) -> tuple[Tensor, Tensor]:
+    """Words as a (token, document) array, and a mask of the cells that hold one."""
+    import torch
+
+    present = np.arange(max(corpus.lengths.max(), 1)) < corpus.lengths[:, None]
+    words = np.zeros(present.shape, np.int64)
+    words[present] = corpus.tokens(in_reading_order=True)[1]
+    return torch.tensor(words.T), torch.tensor(present.T)

@@ -1,0 +1,34 @@
+"""The Numba options that kernels are compiled with."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def _compile(function: Function, *flags: str, **options: Any) -> Function:
+    # "contract" allows fused multiply-adds. Flags that assume away NaN or infinity stay off.
+    fastmath = {"contract", *flags}
+    jit = numba.njit(nogil=True, error_model="numpy", fastmath=fastmath, **options)
+    return cast(Function, jit(function))
+
+
+def kernel(function: Function) -> Function:
+    """Compile on first use, cache on disk, and release the GIL so that threads run in parallel.
+
+    Kernels work in arrays that the caller allocates, which spares their loops Numba's reference
+    counting.
+    """
+    return _compile(function, cache=True, _nrt=False)
+
+
+def summing_kernel(function: Function) -> Function:
+    """A `kernel` whose sums the compiler may reorder, and so vectorise."""
+    return _compile(function, "reassoc", cache=True, _nrt=False)
+
+
+def inlined(function: Function) -> Function:
+    """Compile a helper into its callers, where it costs no call."""
+    return _compile(function, forceinline=True, _nrt=False)

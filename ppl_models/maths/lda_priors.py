@@ -1,0 +1,176 @@
+"""LDA's priors as arrays, the collapsed joint that they define, and how they are learned.
+
+With θ and β integrated out, and B the Dirichlet's normaliser,
+
+    p(w, z | α, η) = Π_d B(α + n_d) / B(α) · Π_k B(η_k + n_k) / B(η_k)
+
+A learned concentration a has the hyperprior Gamma(2, rate 2 / a0). Two auxiliary variables make
+each factor conjugate to it (Teh, Jordan, Beal and Blei, 2006):
+
+    Γ(a + n) / Γ(a)  = Σ_m s(n, m) a^m                 m: "tables", a sum of n Bernoulli draws
+    Γ(A) / Γ(A + N)  ∝ ∫ u^(A-1) (1 - u)^(N-1) du       u ~ Beta(A, N)
+
+so that a | m, u ~ Gamma(2 + Σ m, 2 / a0 - Σ log u). `resample` draws all three, which is an exact
+Gibbs step. `improve` takes the mode given their expectations, which is Minka's fixed point.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from scipy.sparse import coo_array
+from scipy.special import digamma, gammaln
+
+from ppl_models.maths.dirichlet import log_marginal
+from ppl_models.maths.random import draw_log_gamma
+
+HYPERPRIOR_SHAPE = 2.0
+LEAST_PRIOR, MOST_PRIOR = 1e-10, 1e12  # their products stay inside float32's range
+
+
+@dataclass(frozen=True, eq=False)
+class Priors:
+    """Counts over documents have shape (document, topic); over words, (word, topic)."""
+
+    alpha: np.ndarray  # (topic,)
+    eta: np.ndarray  # (word,)
+    seeds: coo_array  # (word, topic): whole prior counts on top of η
+    alpha_mean: np.ndarray | None  # the hyperprior's mean, if α is learned
+    eta_mean: float | None  # likewise for the mean of η
+
+    @classmethod
+    def of(
+        cls,
+        alpha: np.ndarray,
+        eta: np.ndarray,
+        seeds: dict[tuple[int, int], int],
+        learn_alpha: bool,
+        learn_eta: bool,
+    ) -> Self:
+        cells = np.array(list(seeds), np.int64).reshape(-1, 2).T
+        matrix = coo_array((list(seeds.values()), cells), (len(eta), len(alpha)), np.float64)
+        return cls(
+            alpha, eta, matrix, alpha if learn_alpha else None, eta.mean() if learn_eta else None
+        )
+
+    @cached_property
+    def words(self) -> np.ndarray:
+        """η with the seeds; one column serves all topics if there are none."""
+        return self.eta[:, None] + (self.seeds.toarray() if self.seeds.nnz else 0)
+
+    @cached_property
+    def word_totals(self) -> np.ndarray:
+        """Each topic's total prior count: Vη and its seeds."""
+        return self.eta.sum() + np.bincount(self.seeds.col, self.seeds.data, len(self.alpha))
+
+    @cached_property
+    def classes(self) -> np.ndarray:
+        """A number for each topic. Topics with equal numbers have equal priors, and may swap."""
+        alpha = self.alpha if self.alpha_mean is None else self.alpha_mean
+        keys = [(a, *sorted(self.seeds.row[self.seeds.col == k])) for k, a in enumerate(alpha)]
+        numbers = {key: number for number, key in enumerate(keys)}
+        return np.array([numbers[key] for key in keys])
+
+    @property
+    def learned(self) -> dict[str, np.ndarray]:
+        """The learned values, under the names of their Pyro sites."""
+        alpha = {} if self.alpha_mean is None else {"alpha": self.alpha}
+        return alpha | ({} if self.eta_mean is None else {"eta": np.asarray(self.eta.mean())})
+
+    def at(self, alpha: np.ndarray | None = None, eta: np.ndarray | float | None = None) -> Self:
+        """A copy with these learned values. `eta` is the mean of η."""
+        return replace(
+            self,
+            alpha=self.alpha if alpha is None else np.clip(alpha, LEAST_PRIOR, MOST_PRIOR),
+            eta=self.eta
+            if eta is None
+            else self.eta * (max(float(eta), LEAST_PRIOR) / self.eta.mean()),
+        )
+
+    def log_joint(self, document_counts: np.ndarray, word_counts: np.ndarray) -> float:
+        """log p(w, z, any learned priors). The counts may be expectations."""
+        result = log_marginal(document_counts, self.alpha[None], axis=1)
+        result += log_marginal(word_counts, self.words, axis=0)
+        for name, value in self.learned.items():
+            shape, rate = HYPERPRIOR_SHAPE, self._rate(name)
+            result += np.sum(
+                shape * np.log(rate * value) - rate * value - np.log(value) - gammaln(shape)
+            )
+        return float(result)
+
+    def draw_from_hyperprior(self, rng: np.random.Generator) -> Self:
+        return self.at(**{n: rng.gamma(HYPERPRIOR_SHAPE, 1 / self._rate(n)) for n in self.learned})
+
+    def resample(
+        self, document_counts: np.ndarray, word_counts: np.ndarray, rng: np.random.Generator
+    ) -> Self:
+        """Draw the learned values given the assignments."""
+
+        def tables(own: np.ndarray, whole: np.ndarray, n: np.ndarray, _: np.ndarray) -> np.ndarray:
+            cell = np.repeat(np.arange(len(n)), n)
+            earlier = np.arange(len(cell)) - np.repeat(np.cumsum(n) - n, n)
+            return np.bincount(cell, rng.random(len(cell)) * (whole[cell] + earlier) < own[cell])
+
+        def log_beta_draw(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+            first = draw_log_gamma(rng, a)
+            return first - np.logaddexp(first, draw_log_gamma(rng, b))
+
+        posterior = self._gamma_posterior((document_counts, word_counts), tables, log_beta_draw)
+        return self.at(**{name: rng.gamma(a, 1 / rate) for name, (a, rate) in posterior.items()})
+
+    def improve(
+        self,
+        document_counts: np.ndarray,
+        word_counts: np.ndarray,
+        non_zero: tuple[np.ndarray, np.ndarray] | None = None,
+    ) -> Self:
+        """One step towards the most probable values, given expected counts.
+
+        With `non_zero`, the chance that each count is above 0, a count is taken to be random, and
+        the step aims at the collapsed model. Without, it aims at `log_joint`, and never lowers it.
+        """
+
+        def tables(own: np.ndarray, whole: np.ndarray, n: np.ndarray, p: np.ndarray) -> np.ndarray:
+            return p * own * (digamma(whole + n / p) - digamma(whole))
+
+        counts = (document_counts, word_counts)
+        posterior = self._gamma_posterior(
+            counts, tables, lambda a, b: digamma(a) - digamma(a + b), non_zero
+        )
+        new = self.at(**{name: (a - 1) / rate for name, (a, rate) in posterior.items()})
+        # The fixed point is sure to climb only where counts are 0 or at least 1.
+        return new if non_zero or new.log_joint(*counts) >= self.log_joint(*counts) else self
+
+    def _rate(self, name: str) -> np.ndarray:
+        return HYPERPRIOR_SHAPE / np.asarray(self.alpha_mean if name == "alpha" else self.eta_mean)
+
+    def _gamma_posterior(
+        self,
+        counts: tuple[np.ndarray, np.ndarray],
+        tables: Callable[..., np.ndarray],
+        log_u: Callable[[np.ndarray, np.ndarray], np.ndarray],
+        non_zero: tuple[np.ndarray, np.ndarray] | None = None,
+    ) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+        """(shape, rate) for each learned value, given how to get the auxiliary variables."""
+        posterior = {}
+        for name in self.learned:
+            side = int(name == "eta")
+            rows, topics = cells = np.nonzero(counts[side] > 1e-12)
+            n = counts[side][cells]
+            chance = 1.0 if non_zero is None else np.clip(non_zero[side][cells], 1e-12, 1)
+            if name == "alpha":
+                m = tables(self.alpha[topics], self.alpha[topics], n, chance)
+                m = np.bincount(topics, m, len(self.alpha))
+                sizes = counts[side].sum(axis=1)
+                totals, units = np.full(len(sizes), self.alpha.sum()), 1
+            else:
+                whole = np.broadcast_to(self.words, self.seeds.shape)[cells]
+                m = tables(self.eta[rows], whole, n, chance).sum()
+                sizes = counts[side].sum(axis=0)
+                totals, units = self.word_totals, len(self.eta)
+            used = sizes > 0
+            rate = self._rate(name) - units * log_u(totals[used], sizes[used]).sum()
+            posterior[name] = (HYPERPRIOR_SHAPE + m, rate)
+        return posterior
