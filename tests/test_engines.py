@@ -205,7 +205,9 @@ def test_everything_belongs_to_the_winning_restart(kind):
     places = set()
     for seed in range(4):
         # The first n streams are the same for any number of restarts, so each prefix is a contest.
-        fits = [quiet_fit(LDA(6), corpus, kind(20, restarts=n, init="prior"), seed) for n in range(1, 6)]
+        fits = [
+            quiet_fit(LDA(6), corpus, kind(20, restarts=n, init="prior"), seed) for n in range(1, 6)
+        ]
         bests = [result.history["objective"].iloc[-1] for result in fits]
         assert bests == sorted(bests)
         winner, last = fits[np.argmax(bests)], fits[-1]

@@ -1,12 +1,11 @@
 import numpy as np
 import pytest
 from scipy import special, stats
-from scipy.sparse import csr_array
 
 from ppl_models import LDA
 from ppl_models.data import Corpus
 from ppl_models.maths.admixture import Rows, word_factors
-from ppl_models.maths.fold_in import fold_in, half_of_each
+from ppl_models.maths.fold_in import completion_halves, fold_in
 from ppl_models.maths.random import draw_dirichlet, draw_from_rows
 from ppl_models.maths.special import digamma_and_trigamma, log, log_gamma
 from ppl_models.maths.workers import Workers
@@ -68,10 +67,7 @@ def test_completion_takes_a_fair_half_whatever_the_other_documents():
     counts = np.random.default_rng(0).poisson([1, 4, 2, 9, 0.5, 3, 6], (4000, 7))
 
     def halves(counts):
-        matrix = Corpus.from_counts(counts).counts
-        return csr_array(
-            (half_of_each(Rows.of(matrix)), matrix.indices, matrix.indptr), matrix.shape
-        ).toarray()
+        return completion_halves(Corpus.from_counts(counts).counts)[0].toarray()
 
     seen, lengths = halves(counts), counts.sum(axis=1, keepdims=True)
     assert (seen <= counts).all()

@@ -30,7 +30,7 @@ class Sampler(Protocol):
     def step(self, state: Any, rng: np.random.Generator) -> float:
         """One sweep, in place. Returns the log joint."""
 
-    def recorder(self, state: Any) -> Recorder:
+    def recorder(self, state: Any, n_stored: int) -> Recorder:
         """A recorder that aligns draws to this state."""
 
 
@@ -52,7 +52,7 @@ def sample(sampler: Sampler, engine: Any, run: Run) -> Outcome:
                 raise InterruptedError
             log_joint[sweep] = sampler.step(state, rng)
             if sweep == engine.warmup:
-                recorder = sampler.recorder(state)
+                recorder = sampler.recorder(state, len(stored))
             if sweep >= engine.warmup:
                 recorder.add(state, store=(n_sweeps - 1 - sweep) % thinning == 0)
             seconds[sweep] = run.clock.seconds()

@@ -70,8 +70,9 @@ class CollapsedGibbs(Problem):
             state.log_joint = state.priors.log_joint(*counts)
         return state.log_joint
 
-    def recorder(self, state: State) -> TopicRecorder:
-        return TopicRecorder(self.corpus, self.tokens, self.priors, state.sweep.assignments())
+    def recorder(self, state: State, n_stored: int) -> TopicRecorder:
+        pivot = state.sweep.assignments()
+        return TopicRecorder(self.corpus, self.tokens, self.priors, pivot, n_stored)
 
     def counts(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """n_dk and n_wk."""

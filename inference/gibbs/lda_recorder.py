@@ -40,13 +40,16 @@ def _accumulate(
 
 
 class TopicRecorder:
-    def __init__(self, corpus: Corpus, tokens: Tokens, priors: Priors, pivot: np.ndarray) -> None:
+    def __init__(
+        self, corpus: Corpus, tokens: Tokens, priors: Priors, pivot: np.ndarray, n_stored: int
+    ) -> None:
         self.corpus, self.tokens, self.priors, self.pivot = corpus, tokens, priors, pivot.copy()
         self.n_topics = len(priors.alpha)
         self.word_sums = np.zeros((corpus.n_words, self.n_topics))
         self.document_sums = np.zeros((len(corpus), self.n_topics))
         self.trace: list[tuple[np.ndarray, np.ndarray, float]] = []
-        self.stored: list[tuple[np.ndarray, np.ndarray]] = []
+        self.assignments = np.empty((n_stored, len(pivot)), label_type(self.n_topics))
+        self.labels: list[np.ndarray] = []
 
     def add(self, state: Any, store: bool) -> None:
         z, priors = state.sweep.assignments(), state.priors
@@ -57,9 +60,8 @@ class TopicRecorder:
         _accumulate(self.tokens, z, topic_of_label, *weights, self.word_sums, self.document_sums)
         self.trace.append((sizes, priors.alpha[labels], priors.eta.mean()))
         if store:
-            in_corpus_order = np.empty(len(z), label_type(self.n_topics))
-            in_corpus_order[self.tokens.positions] = z
-            self.stored.append((in_corpus_order, labels))
+            self.assignments[len(self.labels)][self.tokens.positions] = z
+            self.labels.append(labels)
 
     def _labels(self, z: np.ndarray) -> np.ndarray:
         """The label that each of the pivot's topics has in z."""
@@ -70,16 +72,14 @@ class TopicRecorder:
 
     def posterior(self) -> Posterior:
         sizes, alpha, eta = map(np.array, zip(*self.trace, strict=True))
-        assignments, labels = map(np.array, zip(*self.stored, strict=True))
         # The priors' part of each mean depends on a draw only through the trace.
         priors, scale = self.priors, eta[:, None] / self.priors.eta.mean()
         inverse = 1 / (sizes + priors.word_totals + (scale - 1) * priors.eta.sum())
-        topics = self.word_sums + np.outer(priors.eta, (scale * inverse).sum(axis=0))
+        topics, proportions = self.word_sums, self.document_sums
+        topics += np.outer(priors.eta, (scale * inverse).sum(axis=0))
         topics[priors.seeds.coords] += priors.seeds.data * inverse.sum(axis=0)[priors.seeds.col]
         lengths, which = np.unique(self.corpus.lengths, return_inverse=True)
-        proportions = (
-            self.document_sums + (1 / (lengths[:, None] + alpha.sum(axis=1)) @ alpha)[which]
-        )
+        proportions += (1 / (lengths[:, None] + alpha.sum(axis=1)) @ alpha)[which]
 
         shares = sizes / self.corpus.n_tokens
         trace: dict[str, Any] = {"share": (("draw", "topic"), shares)}
@@ -93,7 +93,8 @@ class TopicRecorder:
                 {name: learned[name][1].mean(axis=0) for name in priors.learned},
             ),
             one_chain(
-                assignments=(("draw", "token"), assignments), labels=(("draw", "topic"), labels)
+                assignments=(("draw", "token"), self.assignments),
+                labels=(("draw", "topic"), self.labels),
             ),
             one_chain(**trace),
         )

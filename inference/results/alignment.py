@@ -9,6 +9,8 @@ def best_match(similarity: np.ndarray, classes: np.ndarray) -> np.ndarray:
 
     Only labels of one class, which have the same prior, may swap.
     """
+    if (similarity.diagonal() >= similarity.max(axis=1)).all():
+        return np.arange(len(classes))
     if (classes != classes[0]).any():
         similarity = np.where(classes[:, None] == classes, similarity, -np.inf)
     return linear_sum_assignment(similarity, maximize=True)[1]

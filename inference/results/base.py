@@ -149,7 +149,10 @@ class Fit(ABC):
     @cached_property
     def mean(self) -> dict[str, xr.DataArray]:
         """Posterior means, labelled with the user's words and ids."""
-        means = self.posterior.means.isel(chain=list(self.chains_used)).mean("chain", skipna=False)
+        first, *others = (self.posterior.means.isel(chain=c) for c in self.chains_used)
+        means = sum(others, first) / len(self.chains_used) if others else first
+        for array in means.values():
+            array.values.flags.writeable = False  # every query reads these
         return {str(name): values for name, values in self._labelled(means).items()}
 
     def prepare(self, data: Any) -> Any:

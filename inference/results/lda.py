@@ -15,7 +15,12 @@ from ppl_models.checks import real_number, whole_number
 from ppl_models.data import Corpus
 from ppl_models.lda import LDA
 from ppl_models.maths.admixture import Rows
-from ppl_models.maths.fold_in import fold_in, half_of_each, responsibilities, word_probabilities
+from ppl_models.maths.fold_in import (
+    completion_halves,
+    fold_in,
+    responsibilities,
+    word_probabilities,
+)
 from ppl_models.maths.workers import Workers
 
 _SCORED_DRAWS = 64
@@ -243,10 +248,7 @@ def completion_score(corpus: Corpus, models: Any, threads: int | None = None) ->
     """The score of `corpus` under equally likely pairs of (topic, word) weights and α."""
     if corpus.n_tokens == 0:
         raise ValueError("There is nothing to score: no document has a word that the fit knows")
-    given = corpus.counts.astype(np.float64)
-    given.data = half_of_each(Rows.of(corpus.counts))
-    given.eliminate_zeros()
-    seen, hidden = Rows.of(given), Rows.of(corpus.counts - given)
+    seen, hidden = map(Rows.of, completion_halves(corpus.counts))
     probabilities, n_models = np.zeros(len(hidden.values)), 0
     with Workers(threads) as workers:
         for weights, alpha in models:

@@ -36,10 +36,15 @@ def count_assignments(rows: np.ndarray, z: np.ndarray, n_rows: int, n_topics: in
 def topic_means(
     topics: np.ndarray, proportions: np.ndarray, sizes: np.ndarray, learned: dict[str, np.ndarray]
 ) -> xr.Dataset:
-    """One chain's means from weights by (word, topic), by (document, topic) and by topic."""
+    """One chain's means from weights by (word, topic), by (document, topic) and by topic.
+
+    The first two are normalised in place.
+    """
+    topics /= topics.sum(axis=0)
+    proportions /= proportions.sum(axis=1, keepdims=True)
     means = {
-        "topics": (topics / topics.sum(axis=0)).T,
-        "proportions": proportions / proportions.sum(axis=1, keepdims=True),
+        "topics": topics.T,
+        "proportions": proportions,
         "share": sizes / sizes.sum(),
     }
     return one_chain(**{name: (AXES[name], values) for name, values in (means | learned).items()})
@@ -50,12 +55,12 @@ def dirichlet_posterior(
 ) -> Posterior:
     """q(β) q(θ) from expected counts. A Dirichlet is kept as its mean and its total."""
     lambda_, gamma = priors.words + word_counts, priors.alpha + document_counts
+    totals = one_chain(
+        topic_total=(("topic",), lambda_.sum(axis=0)),
+        document_total=(("document",), gamma.sum(axis=1)),
+    )
     return Posterior(
-        topic_means(lambda_, gamma, document_counts.sum(axis=0), priors.learned),
-        one_chain(
-            topic_total=(("topic",), lambda_.sum(axis=0)),
-            document_total=(("document",), gamma.sum(axis=1)),
-        ),
+        topic_means(lambda_, gamma, document_counts.sum(axis=0), priors.learned), totals
     )
 
 

@@ -1,9 +1,11 @@
 """A collection of documents as counts of words."""
 
+from array import array
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import chain
+from itertools import count
 from os import PathLike
 from typing import Any, Self
 
@@ -80,7 +82,7 @@ class Corpus:
         cls, texts: Iterable[str], tokenizer: Tokenizer, *, ids: Any = None, metadata: Any = None
     ) -> "Corpus":
         """`from_texts` with a ready tokenizer, and no filter on frequency."""
-        documents = _documents(texts, "texts", "a list or Series of strings")
+        documents = list(_documents(texts, "texts", "a list or Series of strings"))
         for i, text in enumerate(documents):
             if not isinstance(text, str):
                 raise TypeError(f"Document {i} is not a string: {text!r:.60}")
@@ -101,20 +103,26 @@ class Corpus:
         cls, documents: Iterable[Sequence[Any]], *, ids: Any = None, metadata: Any = None
     ) -> Self:
         """A document for each list of tokens. Every token is kept."""
-        lists = _documents(documents, "documents", "a list of token lists")
-        for i, tokens in enumerate(lists):
-            if isinstance(tokens, str | bytes) or not hasattr(tokens, "__len__"):
+        # Tokens become numbers a document at a time, so their strings never pile up.
+        numbers: defaultdict[Any, int] = defaultdict(count().__next__)
+        codes, lengths = array("i"), []
+        for i, tokens in enumerate(_documents(documents, "documents", "a list of token lists")):
+            if isinstance(tokens, str | bytes | dict) or not hasattr(tokens, "__len__"):
                 raise TypeError(
                     f"Document {i} is not a list of tokens: {tokens!r:.60}. For strings use "
                     "Corpus.from_texts"
                 )
-        lengths = np.array([len(tokens) for tokens in lists])
-        flat = np.fromiter(chain.from_iterable(lists), object, lengths.sum())
-        codes, found = pd.factorize(flat, use_na_sentinel=False)
-        words, order = checked_vocabulary(found, len(found)).sort_values(return_indexer=True)
-        rows = np.repeat(np.arange(len(lists)), lengths)
-        corpus = cls.from_sequence(rows, np.argsort(order)[codes], len(lists), words)
-        return replace(corpus, metadata=document_table(documents, len(lists), ids, metadata))
+            codes.extend(map(numbers.__getitem__, tokens))
+            lengths.append(len(tokens))
+        if not lengths:
+            raise ValueError("The corpus is empty: it has no documents")
+        words, order = checked_vocabulary(list(numbers), len(numbers)).sort_values(
+            return_indexer=True
+        )
+        rows = np.repeat(np.arange(len(lengths), dtype=np.int32), lengths)
+        columns = np.argsort(order).astype(np.int32)[np.asarray(codes)]
+        corpus = cls.from_sequence(rows, columns, len(lengths), words)
+        return replace(corpus, metadata=document_table(documents, len(lengths), ids, metadata))
 
     @classmethod
     def from_sequence(
@@ -288,14 +296,12 @@ class Corpus:
         )
 
 
-def _documents(source: Any, name: str, expected: str) -> list[Any]:
+def _documents(source: Any, name: str, expected: str) -> Iterable[Any]:
     if isinstance(source, str | bytes | dict | set | pd.DataFrame) or not isinstance(
         source, Iterable
     ):
         raise TypeError(f"{name} must be {expected}, not a {type(source).__name__}")
-    if not (documents := list(source)):
-        raise ValueError("The corpus is empty: it has no documents")
-    return documents
+    return source
 
 
 def _count(

@@ -126,7 +126,9 @@ def _text_column(table: pd.DataFrame) -> str:
         if name.lower() == "text":
             return str(name)
     sample = table.head(1000)
-    n_words = sample.map(lambda cell: len(_WORD.findall(cell)) if isinstance(cell, str) else 0).sum()
+    n_words = sample.map(
+        lambda cell: len(_WORD.findall(cell)) if isinstance(cell, str) else 0
+    ).sum()
     best = str(n_words.idxmax())
     # A name of several words may be a first document, in a file that has no header.
     if len(best.split()) <= 2 and (n_words.drop(best) * 3 <= n_words[best]).all():

@@ -1,7 +1,7 @@
 """From text to words."""
 
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import regex
@@ -66,10 +66,10 @@ class Tokenizer:
         text = unicodedata.normalize("NFC", text).replace("\u2019", "'").replace("\u00ad", "")
         return text.lower() if self.lowercase else text
 
-    def split(self, texts: Iterable[str]) -> list[list[str]]:
+    def split(self, texts: Iterable[str]) -> Iterator[list[str]]:
         """Each text's tokens, before any is removed."""
         find = regex.compile(self.pattern).findall
-        return [find(self.normalise(text), concurrent=False) for text in texts]
+        return (find(self.normalise(text), concurrent=False) for text in texts)
 
     def judge(self, token: str) -> tuple[str, str | None]:
         """The word that a token stands for, and why it goes (None if it stays)."""

@@ -9,6 +9,7 @@ small α it is much closer to the exact posterior mean than mean field is, and i
 """
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from ppl_models.maths import lanes
 from ppl_models.maths.admixture import Rows
@@ -64,15 +65,23 @@ def _fold_in(
                 break
 
 
-def _scaled(topics: np.ndarray) -> np.ndarray:
-    """β by (word, topic), with each word's largest entry 1 so that float32 holds it."""
-    beta = lanes.pad(topics.T / topics.max(axis=0)[:, None])
-    return np.maximum(beta, 1e-20, out=beta)
+def _own_words(documents: Rows, topics: np.ndarray) -> tuple[Rows, np.ndarray]:
+    """The documents over only the words that they use, and β for those, by (word, topic)."""
+    used = np.bincount(documents.columns, minlength=topics.shape[1]) > 0
+    columns = (np.cumsum(used) - 1).astype(np.uint32)[documents.columns]
+    return documents._replace(columns=columns), np.ascontiguousarray(topics.T[used])
+
+
+def _scaled(beta: np.ndarray) -> np.ndarray:
+    """With each word's largest entry 1, so that float32 holds it."""
+    beta /= beta.max(axis=1, keepdims=True)
+    return lanes.pad(beta.clip(1e-20, out=beta))
 
 
 def fold_in(documents: Rows, topics: np.ndarray, alpha: np.ndarray, workers: Workers) -> np.ndarray:
     """E[θ] of shape (document, topic), given `topics` of shape (topic, word)."""
-    beta, n_topics = _scaled(topics), len(alpha)
+    documents, beta = _own_words(documents, topics)
+    beta, n_topics = _scaled(beta), len(alpha)
     n_dk = lanes.zeros(len(documents.starts) - 1, n_topics)
 
     def block(start: int, stop: int) -> None:
@@ -87,7 +96,8 @@ def fold_in(documents: Rows, topics: np.ndarray, alpha: np.ndarray, workers: Wor
 def responsibilities(document: Rows, topics: np.ndarray, alpha: np.ndarray) -> np.ndarray:
     """r for each distinct word of a single document."""
     r, scratch, n_dk = (lanes.zeros(n, len(alpha)) for n in (len(document.columns), 2, 1))
-    _fold_in(document, 0, 1, _scaled(topics), lanes.pad(alpha), r, scratch, n_dk)
+    document, beta = _own_words(document, topics)
+    _fold_in(document, 0, 1, _scaled(beta), lanes.pad(alpha), r, scratch, n_dk)
     shares = r[:, : len(alpha)].astype(np.float64)
     return shares / shares.sum(axis=1, keepdims=True)
 
@@ -109,11 +119,13 @@ def _half_of_each(documents: Rows, out: np.ndarray) -> None:
                 wanted, left = wanted - taken, left - 1
 
 
-def half_of_each(documents: Rows) -> np.ndarray:
-    """Counts for a random half of each document's tokens, seeded by the document's own counts."""
-    out = np.zeros_like(documents.values)
-    _half_of_each(documents, out)
-    return out
+def completion_halves(counts: csr_array) -> tuple[csr_array, csr_array]:
+    """A random half of each document's tokens, and the rest. A document's counts are its seed."""
+    seen = counts.astype(np.float64)
+    seen.data[:] = 0
+    _half_of_each(Rows.of(counts), seen.data)
+    seen.eliminate_zeros()
+    return seen, counts - seen
 
 
 @summing_kernel
