@@ -59,7 +59,7 @@ def fits(name, corpus, n_topics, threads):
     for label, peer in others.items():
         score = completion_score(test, [(peer.topics, np.full(n_topics, ALPHA))])
         row("fit", name, n_topics, label, f"{np.exp(-score):.0f}", f"{peer.seconds:.2f}")
-    engines = [VariationalEM(max_iter=3), VariationalEM(), SVI(), CVB0()]
+    engines = [VariationalEM(max_iter=3), VariationalEM(), SVI(), CVB0(max_iter=30), CVB0()]
     if default_engine(LDA(n_topics), train) != CVB0():
         engines.append(None)
     for engine in engines:

@@ -124,6 +124,11 @@ class LDA:
             )
 
         concentration = pyro.param("topic_concentration", random_start, constraint=positive)
+        if concentration.shape != (self.n_topics, corpus.n_words):
+            raise ValueError(
+                f"Pyro's parameter store has topics of shape {tuple(concentration.shape)}, not "
+                f"{(self.n_topics, corpus.n_words)}. Call pyro.clear_param_store() between fits"
+            )
         with pyro.plate("topic", self.n_topics, dim=-1):
             pyro.sample("topics", Dirichlet(concentration))
 

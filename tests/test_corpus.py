@@ -1,4 +1,5 @@
 import unicodedata
+from types import MappingProxyType
 
 import numpy as np
 import pandas as pd
@@ -146,3 +147,25 @@ def test_the_state_of_the_union():
     assert words_of(corpus.select([0])) == [
         ["fellow", "citizens", "senate", "house", "representatives"]
     ]
+
+
+def test_metadata_stays_with_its_text_when_ids_are_renumbered():
+    table = pd.DataFrame({"text": ["cat", "dog", "bank"], "year": [3, 1, 2]}).sort_values("year")
+    for texts in (table["text"], table["text"].tolist()):
+        corpus = Corpus.from_texts(texts, ids=range(3), metadata=table[["year"]])
+        assert corpus.metadata["year"].tolist() == [1, 2, 3]
+
+
+def test_metadata_that_matches_only_some_ids_is_refused():
+    metadata = pd.DataFrame({"year": [1, 2]}, ["b.txt", "typo.txt"])
+    with pytest.raises(ValueError, match=r"no single row for 'a\.txt'"):
+        Corpus.from_texts(["cat", "dog"], ids=["a.txt", "b.txt"], metadata=metadata)
+
+
+def test_any_mapping_is_a_vocabulary():
+    assert Corpus.from_counts([[1, 2]], MappingProxyType({1: "b", 0: "a"})).vocabulary[0] == "a"
+
+
+def test_counts_cannot_be_edited_in_place():
+    with pytest.raises(ValueError, match="read-only"):
+        Corpus.from_counts([[1, 2]]).counts.data[:] = 1

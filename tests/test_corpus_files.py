@@ -118,3 +118,16 @@ def test_public_corpora_have_their_published_sizes(name, sizes):
     corpus = Corpus.read(DATA / name)
     assert (len(corpus), corpus.n_words, corpus.n_tokens) == sizes
     assert isinstance(corpus.vocabulary[0], str)
+
+
+def test_a_stray_quote_swallows_no_rows(tmp_path):
+    text = 'id\ttext\n1\t"Great film\n2\tfine, good\n3\tso "bad\n'
+    assert Corpus.read(write(tmp_path / "t.tsv", text)).lengths.tolist() == [2, 2, 1]
+    assert Corpus.read(write(tmp_path / "t.tsv", "text\ncat, dog\n")).lengths.tolist() == [2]
+    with pytest.raises(ValueError, match=r"Line 2 .* quote"):
+        Corpus.read(write(tmp_path / "t.csv", text.replace(",", "").replace("\t", ",")))
+
+
+def test_counts_take_metadata(tmp_path):
+    corpus = Corpus.read(write(tmp_path / "t.dat", "1 0:1\n1 1:1"), metadata={"year": [1, 2]})
+    assert corpus.metadata["year"].tolist() == [1, 2]

@@ -74,3 +74,8 @@ def test_completion_takes_a_fair_half_whatever_the_other_documents():
     assert (seen.sum(axis=1, keepdims=True) == lengths // 2).all()
     assert np.abs(z_scores(seen - counts * (lengths // 2) / lengths, 0)).max() < 4
     assert (halves(counts[::-3]) == seen[::-3]).all()
+
+
+def test_an_empty_topic_gets_no_weight():
+    factors = word_factors(np.array([[10, 1e-3]] * 5), Workers(1))
+    np.testing.assert_allclose(factors[:, :2], [[1, 0]] * 5, atol=1e-12)

@@ -208,3 +208,16 @@ def test_svi_fits_on_two_threads_equal_one_alone():
     for thread in threads:
         thread.join()
     assert [result.equals(results[0]) for result in results] == [True] * 3
+
+
+def test_values_from_another_corpus_are_refused_before_any_kernel():
+    LDA(2).guide(RAGGED)
+    with pytest.raises(ValueError, match="clear_param_store"):
+        LDA(2).guide(two_blocks())
+    with pytest.raises(ValueError, match="do not fit"):
+        mixture_log_likelihood(RAGGED.counts[:2], PROPORTIONS, TOPICS)
+
+
+def test_a_crawl_is_not_convergence():
+    corpus, _ = LDA(3).simulate(100, 50, 50, seed=0)
+    assert not quiet_fit(LDA(3), corpus, SVI(100, learning_rate=1e-4, init="random")).converged

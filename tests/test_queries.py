@@ -155,3 +155,16 @@ def test_npmi(counts, expected):
 def test_coherence(result):
     assert result.coherence(2)[0] == pytest.approx(1)
     assert result.coherence(2, ["cat", "dog"])[0] == -1
+
+
+def test_a_corpus_from_another_tokenizer_is_refused(result):
+    with pytest.raises(ValueError, match="other text options"):
+        result.transform(Corpus.from_texts(PETS, stop_words=["cat"]))
+
+
+def test_a_fit_on_filtered_columns_takes_the_original_matrix():
+    counts = np.column_stack([np.eye(40)[0], two_blocks().counts.toarray()])
+    filtered = Corpus.from_counts(counts).filter(min_count=2)
+    result = quiet_fit(LDA(2), filtered)
+    for data in (counts, counts[:, 1:]):
+        assert result.transform(data).equals(result.transform(filtered))

@@ -51,6 +51,7 @@ def test_with_one_topic_the_bound_is_the_evidence():
     [
         LDA(3),
         LDA(3, 1e-3, 1e-3),
+        LDA(12, 0.1, 1e-4),
         LDA(3, 2.0, 1.0),
         LDA(3, learn_alpha=True, learn_eta=True, seed_words=[[0]]),
     ],

@@ -20,7 +20,7 @@ Topics = Annotated[int, Option(help="The number of topics.")]
 Alpha = Annotated[float | None, Option(help="Prior count of each topic in a document.")]
 Eta = Annotated[float | None, Option(help="Prior count of each word in a topic.")]
 Format = Annotated[
-    str | None, Option(help="lines, csv, jsonl, ldac or uci, if the guess is wrong.")
+    str | None, Option(help="lines, csv, tsv, jsonl, ldac or uci, if the guess is wrong.")
 ]
 Column = Annotated[str | None, Option(help="The column that holds the text.")]
 IdColumn = Annotated[str | None, Option(help="The column that holds document ids.")]

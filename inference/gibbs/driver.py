@@ -43,13 +43,13 @@ def sample(sampler: Sampler, engine: Any, run: Run) -> Outcome:
     stored = np.arange(engine.draws)[::-thinning][::-1]
     n_sweeps, abandoned = engine.warmup + engine.draws, threading.Event()
 
-    def run_chain(chain: int) -> tuple[Posterior, pd.DataFrame]:
+    def run_chain(chain: int) -> tuple[Posterior, pd.DataFrame] | None:
         state, rng = states.pop(chain), generators[chain]
         log_joint, seconds = np.empty(n_sweeps), np.empty(n_sweeps)
         bars[chain].unpause()  # a chain may have waited for a thread
         for sweep in range(n_sweeps):
             if abandoned.is_set():
-                raise InterruptedError
+                return None  # another thread is raising an exception
             log_joint[sweep] = sampler.step(state, rng)
             if sweep == engine.warmup:
                 recorder = sampler.recorder(state, len(stored))
@@ -66,9 +66,16 @@ def sample(sampler: Sampler, engine: Any, run: Run) -> Outcome:
         )
         return posterior, history.assign(warmup=history.index <= engine.warmup)
 
+    def guarded(chain: int) -> Any:
+        try:
+            return run_chain(chain)
+        except BaseException:
+            abandoned.set()
+            raise
+
     with ExitStack() as stack:
         bars = [stack.enter_context(run.bar(f"Gibbs chain {c}", n_sweeps, c)) for c in states]
-        stack.callback(abandoned.set)  # after an error or Ctrl-C, the other chains stop too
-        posteriors, histories = zip(*run.workers.map(run_chain, range(engine.chains)), strict=True)
+        stack.callback(abandoned.set)  # Ctrl-C reaches only this thread
+        posteriors, histories = zip(*run.workers.map(guarded, range(engine.chains)), strict=True)
     reason = f"ran all its sweeps: warmup={engine.warmup}, draws={engine.draws}"
     return Outcome(Posterior.join(list(posteriors)), pd.concat(histories), reason, None)

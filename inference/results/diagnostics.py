@@ -116,14 +116,15 @@ def diagnose(
 def _mixing_problems(table: pd.DataFrame, n_draws: int) -> list[str]:
     # Quantities that exist only in the stored draws answer to limits scaled for the thinning.
     kept = table["draws"] / n_draws
-    r_hat_limit, ess_limit = 1 + (MOST_R_HAT - 1) / kept, LEAST_ESS * kept
+    r_hat_limit, ess_limit = np.minimum(1 + (MOST_R_HAT - 1) / kept, 1.1), LEAST_ESS * kept
     poor = table[~((table["r_hat"] <= r_hat_limit) & (table["ess_bulk"] >= ess_limit))]
     if poor.empty:
         return []
     return [
         f"Too few effective draws: the chains found the same mode, but {len(poor)} of {len(table)} "
         f"quantities fail (R-hat up to {poor['r_hat'].max():.3f}, bulk ESS down to "
-        f"{poor['ess_bulk'].min():.0f}; the limits are {MOST_R_HAT} and {LEAST_ESS}). Raise draws."
+        f"{poor['ess_bulk'].min():.0f}; the limits are {MOST_R_HAT} and {LEAST_ESS}). Raise draws"
+        + (", and memory_mb." if kept.min() < 1 else ".")
     ]
 
 

@@ -140,7 +140,13 @@ class LDAFit(Fit):
             first = next(iter(documents))
             if isinstance(first, str) and training.tokenizer is not None:
                 data = Corpus.tokenize(documents, training.tokenizer)
-        return Corpus.of(data).with_vocabulary(training.vocabulary)
+        corpus = Corpus.of(data)
+        if corpus.tokenizer and training.tokenizer and corpus.tokenizer != training.tokenizer:
+            raise ValueError(
+                "The new corpus was built with other text options than the training corpus, so it "
+                "may have lost words that the fit knows. Give the same options, or the strings"
+            )
+        return corpus.with_vocabulary(training.vocabulary)
 
     @staticmethod
     def score_columns(score: float) -> dict[str, float]:

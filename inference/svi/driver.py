@@ -38,7 +38,9 @@ class Guide(Protocol):
 
 def ascend(guide: Guide, engine: Any, run: Run) -> Outcome:
     model, data, (rng,) = guide.model, guide.data, run.generators(1)
-    batch_size, tolerance = engine.batch_size, engine.tol * guide.n_observations
+    # Small steps gain little however far they have to go, so the tolerance shrinks with them.
+    tolerance = engine.tol * guide.n_observations * min(1, engine.learning_rate / 0.1)
+    batch_size = engine.batch_size
     start = guide.init(rng)
     batches: Iterator[np.ndarray] = (
         batch for _ in count() for batch in minibatches(len(data), batch_size, rng)

@@ -135,7 +135,9 @@ def _chance_of_zero(cell: Cell, r: np.ndarray, zero_dk: np.ndarray, zero_wk: np.
 class CollapsedVariational(Problem):
     @staticmethod
     def defaults(model: LDA, corpus: Corpus) -> dict[str, Any]:
-        return {"max_iter": 500, "tol": default_tolerance(corpus) / 2, "restarts": 1}
+        # Passes are cheap and go on improving predictions, except after the start for many topics.
+        tol = default_tolerance(corpus) / (1 if model.n_topics > MANY_TOPICS else 20)
+        return {"max_iter": 500, "tol": tol, "restarts": 1}
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -158,6 +158,13 @@ class Corpus:
         """`data` itself if it is a corpus, else the corpus of that count matrix."""
         return data if isinstance(data, Corpus) else cls.from_counts(data)
 
+    def __post_init__(self) -> None:
+        # Kernels trust these to agree with each other and with the cached totals.
+        self.counts.sum_duplicates()
+        for values in (self.counts.data, self.counts.indices, self.counts.indptr, self.sequence):
+            if values is not None:
+                values.flags.writeable = False
+
     def __len__(self) -> int:
         return int(self.counts.shape[0])
 
@@ -258,7 +265,12 @@ class Corpus:
         if self.vocabulary.equals(vocabulary):
             return self
         source = self if self._with_rare_words is None else self._with_rare_words
-        if source.sequence is None and source.vocabulary.equals(pd.RangeIndex(source.n_words)):
+        numbered = source.sequence is None and source.vocabulary.equals(
+            pd.RangeIndex(source.n_words)
+        )
+        # What a filter has left of numbered columns is matched by those numbers.
+        chosen = not vocabulary.equals(pd.RangeIndex(len(vocabulary)))
+        if numbered and not (chosen and vocabulary.isin(source.vocabulary).all()):
             if source.n_words != len(vocabulary):
                 raise ValueError(
                     f"The counts have {source.n_words} columns but the vocabulary has "

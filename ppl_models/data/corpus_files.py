@@ -12,10 +12,10 @@ from scipy import sparse
 from ppl_models.data import files
 from ppl_models.data.corpus import Corpus
 
-FORMATS = ("lines", "csv", "jsonl", "ldac", "uci")
+FORMATS = ("lines", "csv", "tsv", "jsonl", "ldac", "uci")
 _BY_SUFFIX = {
     ".csv": "csv",
-    ".tsv": "csv",
+    ".tsv": "tsv",
     ".jsonl": "jsonl",
     ".ndjson": "jsonl",
     ".json": "jsonl",
@@ -43,7 +43,8 @@ def read_corpus(
     column, id_column: where a CSV or JSON Lines file has its text and ids.
     vocabulary: for LDA-C and UCI counts, the words or a file of them. By default, the vocabulary
         file beside the counts.
-    options: for text, those of `Corpus.from_texts`; for counts, those of `Corpus.filter`.
+    options: for text, those of `Corpus.from_texts`; for counts, `ids`, `metadata` and
+        those of `Corpus.filter`.
     """
     path = Path(path).expanduser()
     if not path.exists():
@@ -52,7 +53,7 @@ def read_corpus(
         raise ValueError(f"format must be one of {', '.join(FORMATS)}, not {format!r}")
     text = "" if path.is_dir() else files.read_text(path, encoding)
     format = "folder" if path.is_dir() else format or _format_of(path, text)
-    if format not in ("csv", "jsonl") and (column is not None or id_column is not None):
+    if format not in ("csv", "tsv", "jsonl") and (column is not None or id_column is not None):
         raise ValueError(f"{path} is read as {format}, which has no columns")
     if format not in ("ldac", "uci") and vocabulary is not None:
         raise ValueError(f"{path} is read as {format}; only ldac and uci take a vocabulary")
@@ -63,11 +64,12 @@ def read_corpus(
         if not text.strip():
             raise ValueError("The file is empty")
         if format in ("ldac", "uci"):
+            labels = {name: options.pop(name, None) for name in ("ids", "metadata")}
             if unknown := set(options) - {"min_count", "min_documents", "max_share", "max_words"}:
                 raise ValueError(f"{min(unknown)} does not apply to a file of counts")
             words = _read_vocabulary(path, vocabulary, encoding)
             counts = _parse_ldac(text, words) if format == "ldac" else _parse_uci(text)
-            corpus = Corpus.from_counts(counts, words)
+            corpus = Corpus.from_counts(counts, words, **labels)
             return corpus.filter(**options) if options else corpus
         if format == "lines":
             return Corpus.from_texts(pd.Series(dict(files.numbered_lines(text))), **options)
@@ -104,7 +106,8 @@ def _read_folder(folder: Path, encoding: str) -> tuple[pd.Series, pd.DataFrame]:
 def _parse_table(
     text: str, format: str, column: str | None, id_column: str | None
 ) -> tuple[pd.Series, pd.DataFrame]:
-    table = files.parse_csv(text) if format == "csv" else files.parse_json_lines(text)
+    separator = "\t" if format == "tsv" else None
+    table = files.parse_json_lines(text) if format == "jsonl" else files.parse_csv(text, separator)
     if table.empty:
         raise ValueError("The table has no rows")
     for option, name in (("column", column), ("id_column", id_column)):
@@ -115,8 +118,10 @@ def _parse_table(
         id_column = next((name for name in table if name.lower() in ("id", "doc_id")), None)
     if id_column is not None:
         ids = table.pop(id_column)
-        table.index = texts.index = pd.Index((ids.str.strip() if format == "csv" else ids).tolist())
-    metadata = table.apply(files.with_numbers) if format == "csv" else table.infer_objects()
+        table.index = texts.index = pd.Index(
+            (ids.str.strip() if format != "jsonl" else ids).tolist()
+        )
+    metadata = table.apply(files.with_numbers) if format != "jsonl" else table.infer_objects()
     return texts.where(texts.notna(), ""), metadata
 
 

@@ -1,5 +1,6 @@
 """Checks on what a corpus is built from: count matrices, vocabularies, ids and metadata."""
 
+from collections.abc import Mapping
 from numbers import Integral
 from typing import Any
 
@@ -49,7 +50,7 @@ def checked_vocabulary(words: Any, n_columns: int) -> pd.Index:
         return pd.RangeIndex(n_columns, name="word")
     if isinstance(words, str | set | frozenset):
         raise TypeError(f"vocabulary must list the words in column order, not be a {type(words)}")
-    if isinstance(words, dict):
+    if isinstance(words, Mapping):
         words = _in_column_order(words)
     words = list(words)
     if len(words) != n_columns:
@@ -66,7 +67,7 @@ def checked_vocabulary(words: Any, n_columns: int) -> pd.Index:
     return index
 
 
-def _in_column_order(mapping: dict[Any, Any]) -> list[Any]:
+def _in_column_order(mapping: Mapping[Any, Any]) -> list[Any]:
     """From {word: column}, as scikit-learn has it, or {column: word}, as gensim does."""
     columns = set(range(len(mapping)))
     if set(mapping.values()) == columns:
@@ -81,16 +82,23 @@ def document_table(source: Any, n_documents: int, ids: Any, metadata: Any) -> pd
     table = pd.DataFrame(index=range(n_documents)) if metadata is None else pd.DataFrame(metadata)
     if len(table) != n_documents:
         raise ValueError(f"metadata has {len(table)} rows for {n_documents} documents")
-    from_source = ids is None and isinstance(source, pd.Series | pd.DataFrame)
+    own = source.index if isinstance(source, pd.Series | pd.DataFrame) else None
     if ids is None:
-        ids = source.index if from_source else table.index
+        ids = table.index if own is None else own
     index = ids.to_flat_index() if isinstance(ids, pd.Index) else pd.Index(ids, tupleize_cols=False)
     if len(index) != n_documents:
         raise ValueError(f"ids has {len(index)} entries for {n_documents} documents")
-    # A table with the same labels in another order is matched by label, as pandas would.
-    labelled = not isinstance(table.index, pd.RangeIndex) or (
-        from_source and isinstance(metadata, pd.Series | pd.DataFrame)
-    )
-    if labelled and index.is_unique and table.index.is_unique and index.isin(table.index).all():
-        table = table.reindex(index)
+    # A pandas table is matched by label: to a pandas source, or to ids that are not row numbers.
+    labels = [] if own is None or not isinstance(metadata, pd.Series | pd.DataFrame) else [own]
+    for candidates in labels + ([] if table.index.dtype.kind == "i" else [index]):
+        if candidates.equals(table.index):
+            break
+        if (found := candidates.isin(table.index)).all() and table.index.is_unique:
+            table = table.reindex(candidates)
+            break
+        if found.any() and not (isinstance(table.index, pd.RangeIndex) and not found.all()):
+            raise ValueError(
+                "metadata is matched by label, but has no single row for "
+                f"{candidates[found.argmin()]!r}. To match by position, give it as a dict of lists"
+            )
     return table.set_axis(index.rename("document")).copy()

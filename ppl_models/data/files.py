@@ -4,8 +4,10 @@ import csv
 import gzip
 import io
 import json
+import re
 import zlib
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -42,15 +44,33 @@ def numbered_lines(text: str) -> list[tuple[int, str]]:
     return [(i, line.strip()) for i, line in enumerate(text.split("\n"), 1) if line.strip()]
 
 
-def parse_csv(text: str) -> pd.DataFrame:
-    """Every cell as text. The header row shows the separator: comma, semicolon or tab."""
-    header = text.lstrip().partition("\n")[0]
-    separator = max(",;\t", key=lambda mark: len(next(csv.reader([header], delimiter=mark))))
+def separator_of(text: str) -> str:
+    """Whichever of comma, semicolon and tab cuts the first row into the most cells."""
+    first = re.sub(r'"[^"]*"', "", text.lstrip(" \n")[:100_000]).partition("\n")[0]
+    return max(",;\t", key=first.count)
+
+
+def _quoting(text: str, separator: str) -> Any:
+    """A stray quote must not swallow later rows. Tab-separated files often have no quoting."""
+    cell = rf'(?:"(?:[^"]++|"")*+" *|[^"{separator}\n][^{separator}\n]*+|)'
+    good = re.match(rf"(?:{cell}(?:[{separator}\n]|\Z))*+", text)
+    if good and good.end() < len(text):
+        if separator == "\t":
+            return csv.QUOTE_NONE
+        line = text.count("\n", 0, good.end()) + 1
+        raise ValueError(
+            f"Line {line} has a cell that opens with a quote and does not end with one"
+        )
+    return csv.QUOTE_MINIMAL
+
+
+def parse_csv(text: str, separator: str | None = None) -> pd.DataFrame:
+    """Every cell as text, under the names in the first row."""
+    separator = separator or separator_of(text)
+    options = {"sep": separator, "quoting": _quoting(text, separator), "na_filter": False}
     try:
         # With header=None a row that is too long is an error, and does not shift into an index.
-        cells = pd.read_csv(
-            io.StringIO(text), sep=separator, header=None, dtype=str, na_filter=False
-        )
+        cells = pd.read_csv(io.StringIO(text), header=None, dtype=str, **options)
     except pd.errors.ParserError as error:
         raise ValueError(
             f"{str(error).rpartition('C error: ')[2].strip()}. The first line must be the header, "

@@ -47,16 +47,18 @@ class Rows(NamedTuple):
 
 
 @inlined
-def _exp_digamma(concentration: np.ndarray, scale: np.ndarray, out: np.ndarray) -> None:
-    """out ∝ scale · exp ψ(concentration), with 1 as its largest entry. Both may be one array."""
-    top = spread(_SPARE)
-    for k in range(0, len(out), WIDTH):
-        top = maximum(top, load(concentration, k))
-    _, shift = split_digamma(spread(largest(top)))
+def _exp_digamma(
+    concentration: np.ndarray, shifts: np.ndarray, most: float, out: np.ndarray
+) -> None:
+    """out ∝ exp(ψ(concentration) + shifts), with 1 as its largest entry. `out` may be the input.
+
+    `most` is the largest exponent, which is taken off before anything can underflow.
+    """
     top = spread(_SPARE)
     for k in range(0, len(out), WIDTH):
         m, s = split_digamma(load(concentration, k))
-        factor = m * exp_lanes(s - shift) * load(scale, k)
+        exponent = s + load(shifts, k) - most
+        factor = m * exp_lanes(exponent - maximum(exponent, 0.0))
         top = maximum(top, factor)
         store(out, k, factor)
     normaliser = 1 / largest(top)
@@ -64,15 +66,26 @@ def _exp_digamma(concentration: np.ndarray, scale: np.ndarray, out: np.ndarray) 
         store(out, k, maximum(load(out, k) * normaliser, _FLOOR))
 
 
+@inlined
+def _document_factor(gamma: np.ndarray, zeros: np.ndarray, out: np.ndarray) -> None:
+    top = spread(_SPARE)
+    for k in range(0, len(out), WIDTH):
+        top = maximum(top, load(gamma, k))
+    _exp_digamma(gamma, zeros, largest(split_digamma(top)[1]), out)
+
+
 @kernel
-def _word_factors(concentration: np.ndarray, scale: np.ndarray, out: np.ndarray) -> None:
+def _word_factors(concentration: np.ndarray, shifts: np.ndarray, out: np.ndarray) -> None:
     n_topics = concentration.shape[1]
     for w in range(len(out)):
         for k in range(n_topics):
             out[w, k] = concentration[w, k]
         for k in range(n_topics, out.shape[1]):
             out[w, k] = _SPARE
-        _exp_digamma(out[w], scale, out[w])
+        most = spread(-np.inf)
+        for k in range(0, out.shape[1], WIDTH):
+            most = maximum(most, split_digamma(load(out, (w, k)))[1] + load(shifts, k))
+        _exp_digamma(out[w], shifts, largest(most), out[w])
         for k in range(n_topics, out.shape[1]):
             out[w, k] = 0
 
@@ -80,11 +93,10 @@ def _word_factors(concentration: np.ndarray, scale: np.ndarray, out: np.ndarray)
 def word_factors(concentration: np.ndarray, workers: Workers) -> np.ndarray:
     """exp E[log β_kw] = exp(ψ(λ_wk) - ψ(Σ_w λ_wk)), up to a constant for each word."""
     concentration = np.ascontiguousarray(concentration)
-    # Capped, so that a topic with next to no mass cannot push the others out of float32's range.
-    scale = lanes.pad(np.exp(np.minimum(-digamma(concentration.sum(axis=0)), 50)))
+    shifts = lanes.pad(-digamma(concentration.sum(axis=0)))
     out = lanes.zeros(*concentration.shape)
     work = np.arange(len(out) + 1) * out.shape[1] * 8
-    workers.over_rows(lambda a, b: _word_factors(concentration[a:b], scale, out[a:b]), work)
+    workers.over_rows(lambda a, b: _word_factors(concentration[a:b], shifts, out[a:b]), work)
     return out
 
 
@@ -120,15 +132,14 @@ def _ascend(
     stop: int,
     beta: np.ndarray,
     alpha: np.ndarray,
-    ones: np.ndarray,
     steps: int,
     tolerance: float,
     gammas: np.ndarray,
-    weights: np.ndarray,
+    scratch: np.ndarray,
 ) -> None:
     for d in range(start, stop):
-        gamma, theta, sums = gammas[d], weights[0], weights[1]
-        _exp_digamma(gamma, ones, theta)
+        gamma, theta, sums, zeros = gammas[d], scratch[0], scratch[1], scratch[2]
+        _document_factor(gamma, zeros, theta)
         for _ in range(steps):
             _weigh_words(documents, d, theta, beta, sums)
             change = spread(0.0)
@@ -136,7 +147,7 @@ def _ascend(
                 new = load(alpha, k) + load(theta, k) * load(sums, k)
                 change += absolute(new - load(gamma, k))
                 store(gamma, k, new)
-            _exp_digamma(gamma, ones, theta)
+            _document_factor(gamma, zeros, theta)
             if total(change) < tolerance:
                 break
         for k in range(0, len(gamma), WIDTH):
@@ -158,11 +169,11 @@ def document_factors(
     """
     shape = (len(documents.starts) - 1, len(alpha))
     out = lanes.pad(np.broadcast_to(1.0, shape) if gamma is None else gamma, _SPARE)
-    prior, ones = lanes.pad(alpha, _SPARE), lanes.pad(np.ones(len(alpha)))
+    prior = lanes.pad(alpha, _SPARE)
 
     def ascend(start: int, stop: int) -> None:
-        scratch = lanes.zeros(2, len(alpha))
-        _ascend(documents, start, stop, beta, prior, ones, steps, tolerance, out, scratch)
+        scratch = lanes.zeros(3, len(alpha))
+        _ascend(documents, start, stop, beta, prior, steps, tolerance, out, scratch)
 
     workers.over_rows(ascend, documents.work(len(alpha)) * steps)
     return out

@@ -86,6 +86,11 @@ def mixture_log_likelihood(
     counts: csr_array, proportions: torch.Tensor, topics: torch.Tensor
 ) -> torch.Tensor:
     """Σ_w c_dw log Σ_k θ_dk β_kw for each document, over any leading axes."""
+    sizes = tuple(proportions.shape[-2:]), tuple(topics.shape[-2:])
+    if sizes != ((counts.shape[0], topics.shape[-2]), (topics.shape[-2], counts.shape[1])):
+        raise ValueError(
+            f"Proportions and topics of shapes {sizes} do not fit {counts.shape} counts"
+        )
     leading = torch.broadcast_shapes(proportions.shape[:-2], topics.shape[:-2])
     if not leading:
         return _MixtureLikelihood.apply(counts, proportions, topics)
