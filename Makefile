@@ -1,5 +1,6 @@
 PYTHON ?= python3
 VENV ?= .venv
+SUITE ?= lda
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
@@ -19,10 +20,10 @@ lint: $(VENV)/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-# For example: make bench DATA=path/to/corpora ARGS="sweep --corpus ap"
+# For example: make bench DATA=path/to/data SUITE=lda ARGS="sweep --corpus ap"
 bench: $(VENV)/installed
 	$(INSTALL) --editable ".[benchmarks]"
-	$(BIN)/python -m benchmarks.lda --data $(DATA) $(ARGS)
+	$(BIN)/python -m benchmarks.$(SUITE) --data $(DATA) $(ARGS)
 
 $(VENV)/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)

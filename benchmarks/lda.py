@@ -1,16 +1,21 @@
-"""LDA beside other libraries: python -m benchmarks.lda --data FOLDER [sweep fit resources]"""
+"""LDA beside other libraries: python -m benchmarks.lda --data FOLDER [sweep fit resources]
+
+The part "meanfield" is "fit" with only scikit-learn and the engines that are compared with it.
+"""
 
 import argparse
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from benchmarks import corpora
 from benchmarks import lda_peers as peers
-from benchmarks.lda_peers import ALPHA, ETA, timed
-from inference import CVB0, SVI, Gibbs, VariationalEM, fit
+from benchmarks.common import row, timed, timed_fit
+from benchmarks.lda_peers import ALPHA, ETA
+from inference import CVB0, SVI, Gibbs, VariationalEM
 from inference.results.lda import completion_score
 from inference.vem.lda_cvb0 import default_engine
 from ppl_models import LDA
@@ -21,17 +26,8 @@ from ppl_models.maths.fold_in import completion_halves, word_probabilities
 SWEEPS = 50
 
 
-def row(*cells):
-    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
-
-
 def ours(corpus, n_topics, engine, threads):
-    """The fit, and the seconds that the call took apart from compiling."""
-    model = LDA(n_topics, ALPHA, ETA)
-    result, seconds = timed(
-        lambda: fit(model, corpus, engine, seed=0, threads=threads, progress=False)
-    )
-    return result, seconds - result.compile_seconds
+    return timed_fit(LDA(n_topics, ALPHA, ETA), corpus, engine, threads)
 
 
 def sweep(name, corpus, n_topics, threads):
@@ -48,20 +44,19 @@ def sweep(name, corpus, n_topics, threads):
     row("sweep", name, n_topics, *times, f"{min(others) / warm:.1f}x")
 
 
-def fits(name, corpus, n_topics, threads):
+def fits(name, corpus, n_topics, threads, collapsed=True):
     """Held-out perplexity and seconds, with one evaluator for every library's topics."""
     train, test = corpus.split(0.1, seed=0)
-    others = {
-        "tomotopy": peers.fit_tomotopy(train, n_topics, threads),
-        "topica": peers.fit_topica_cvb0(train, n_topics, threads),
-        "scikit-learn": peers.fit_sklearn(train, n_topics, threads),
-    }
+    others, engines = {}, [VariationalEM(max_iter=3), VariationalEM(), SVI()]
+    if collapsed:
+        others["tomotopy"] = peers.fit_tomotopy(train, n_topics, threads)
+        others["topica"] = peers.fit_topica_cvb0(train, n_topics, threads)
+        engines += [CVB0(max_iter=30), CVB0()]
+        engines += [None] * (default_engine(LDA(n_topics), train) != CVB0())
+    others["scikit-learn"] = peers.fit_sklearn(train, n_topics, threads)
     for label, peer in others.items():
         score = completion_score(test, [(peer.topics, np.full(n_topics, ALPHA))])
         row("fit", name, n_topics, label, f"{np.exp(-score):.0f}", f"{peer.seconds:.2f}")
-    engines = [VariationalEM(max_iter=3), VariationalEM(), SVI(), CVB0(max_iter=30), CVB0()]
-    if default_engine(LDA(n_topics), train) != CVB0():
-        engines.append(None)
     for engine in engines:
         result, seconds = ours(train, n_topics, engine, threads)
         perplexity = f"{np.exp(-result.score(test)):.0f}"
@@ -74,7 +69,8 @@ def fits(name, corpus, n_topics, threads):
             f"{seconds:.2f}",
         )
     others["gensim"] = peers.gensim_with(others["scikit-learn"].topics)
-    transforms(name, result, test, others, threads)
+    if collapsed:
+        transforms(name, result, test, others, threads)
 
 
 def transforms(name, result, test, others, threads):
@@ -132,10 +128,14 @@ def main():
     tiny = LDA(2).simulate(seed=0).data
     for engine in (CVB0(), SVI(2)):  # imports are off the clock
         ours(tiny, 2, engine, 1)[0].transform(tiny)
-    for name in options.corpus if {"sweep", "fit"} & set(options.parts) else []:
+    for name in options.corpus if {"sweep", "fit", "meanfield"} & set(options.parts) else []:
         corpus = corpora.read(options.data, name)
         print(name, corpus, sep="\n", flush=True)
-        for part, run in (("sweep", sweep), ("fit", fits)):
+        for part, run in (
+            ("sweep", sweep),
+            ("fit", fits),
+            ("meanfield", partial(fits, collapsed=False)),
+        ):
             for n_topics in options.topics if part in options.parts else []:
                 run(name, corpus, n_topics, options.threads)
     if "resources" in options.parts:

@@ -10,6 +10,8 @@ import tomotopy
 import topica
 from sklearn.decomposition import LatentDirichletAllocation
 
+from benchmarks.common import timed
+
 ALPHA, ETA = 0.1, 0.01
 
 
@@ -17,11 +19,6 @@ class Peer(NamedTuple):
     seconds: float
     topics: np.ndarray  # (topic, word) weights
     transform: Callable  # corpus -> (proportions, seconds)
-
-
-def timed(function):
-    start = time.perf_counter()
-    return function(), time.perf_counter() - start
 
 
 def token_lists(corpus):

@@ -5,17 +5,39 @@ from typing import TYPE_CHECKING
 from ppl_models._lazy import lazy_attributes
 
 if TYPE_CHECKING:
-    from inference.engines import CVB0, SVI, Gibbs, OnlineVB, VariationalEM
+    from inference.engines import CVB0, EM, NUTS, SVI, ClosedForm, Gibbs, OnlineVB, VariationalEM
     from inference.evaluation.compare import compare
     from inference.fitting import fit
     from inference.results.base import Fit
     from inference.results.storage import load
 
-__all__ = ["CVB0", "SVI", "Fit", "Gibbs", "OnlineVB", "VariationalEM", "compare", "fit", "load"]
+__all__ = [
+    "CVB0",
+    "EM",
+    "NUTS",
+    "SVI",
+    "ClosedForm",
+    "Fit",
+    "Gibbs",
+    "OnlineVB",
+    "VariationalEM",
+    "compare",
+    "fit",
+    "load",
+]
 __getattr__, __dir__ = lazy_attributes(
     __name__,
     {
-        "engines": ["CVB0", "SVI", "Gibbs", "OnlineVB", "VariationalEM"],
+        "engines": [
+            "CVB0",
+            "EM",
+            "NUTS",
+            "SVI",
+            "ClosedForm",
+            "Gibbs",
+            "OnlineVB",
+            "VariationalEM",
+        ],
         "evaluation.compare": ["compare"],
         "fitting": ["fit"],
         "results.base": ["Fit"],

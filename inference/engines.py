@@ -1,20 +1,21 @@
 """The engines' options. An option left at None gets a value that suits the model and the data.
 
 `init` is where an engine begins: None for a good default, "random", "prior", given values, or an
-earlier `Fit`. `tol` is in nats for each observation (token); 0 runs to the cap.
+earlier `Fit`. `tol` is in nats for each observation (token or row); 0 runs to the cap.
 """
 
 from dataclasses import dataclass, field, fields, replace
 from functools import partial
 from typing import Any, ClassVar, Self
 
-from ppl_models.checks import real_number, whole_number
+from ppl_models.checks import flag, real_number, whole_number
 
 _CHECKS: dict[str, Any] = {
     **dict.fromkeys(
         ["chains", "draws", "max_iter", "restarts", "steps", "batch_size"], whole_number
     ),
     "warmup": partial(whole_number, least=0),
+    "keep_iterations": flag,
     "tol": real_number,
     "memory_mb": real_number,
     "delay": partial(real_number, least=1),
@@ -47,22 +48,43 @@ class Engine:
 
     def with_defaults(self, defaults: dict[str, Any]) -> Self:
         """A copy with `defaults` in place of the options left at None."""
-        return replace(self, **{k: v for k, v in defaults.items() if getattr(self, k) is None})
+        return replace(self, **{k: v for k, v in defaults.items() if getattr(self, k, 0) is None})
 
 
 @dataclass(frozen=True, repr=False)
-class Gibbs(Engine):
-    """Exact Gibbs sampling, with chains on threads.
+class Sampler(Engine):
+    """warmup, draws: iterations discarded and kept in each chain.
 
-    warmup, draws: sweeps discarded and kept in each chain.
     memory_mb: the budget for stored draws, which are thinned to fit. Means use every draw.
     """
 
-    driver = "inference.gibbs.driver:sample"
     chains: int = 4
     warmup: int | None = None
     draws: int | None = None
     memory_mb: float = 128.0
+
+
+@dataclass(frozen=True, repr=False)
+class Gibbs(Sampler):
+    """Exact Gibbs sampling, with chains on threads."""
+
+    driver = "inference.gibbs.driver:sample"
+
+
+@dataclass(frozen=True, repr=False)
+class NUTS(Sampler):
+    """Pyro's No-U-Turn sampler, with discrete variables summed out. It is for small data."""
+
+    driver = "inference.exact.nuts:sample_with_nuts"
+    warmup: int = 300
+    draws: int = 500
+
+
+@dataclass(frozen=True, repr=False)
+class ClosedForm(Engine):
+    """The maximum of the likelihood, where a formula gives it."""
+
+    driver = "inference.exact.closed_form:solve"
 
 
 @dataclass(frozen=True, repr=False)
@@ -73,6 +95,16 @@ class Optimiser(Engine):
     max_iter: int | None = None
     tol: float | None = None
     restarts: int | None = None
+
+
+@dataclass(frozen=True, repr=False)
+class EM(Optimiser):
+    """Maximum likelihood, which ignores the priors. Its objective never falls.
+
+    keep_iterations: keep the parameters after every step, in `Fit.iterations`.
+    """
+
+    keep_iterations: bool = False
 
 
 @dataclass(frozen=True, repr=False)
@@ -102,11 +134,14 @@ class SVI(Engine):
     """Pyro's SVI on the model and its guide, with Adam, in minibatches.
 
     steps: the cap on gradient steps.
+    guide: None for the model's own. "mle" is plain gradient ascent on the likelihood, with the
+        hidden variables summed out. "encoder" is the linear auto-encoder of the factor models.
     learning_rate: at the first step. At step t it is divided by 1 + t / 50.
     """
 
     driver = "inference.svi.driver:ascend"
     steps: int | None = None
     batch_size: int | None = None
+    guide: str | None = None
     learning_rate: float | None = None
     tol: float | None = None

@@ -14,6 +14,13 @@ class Entry:
     algorithms: dict[str, str]  # by the engine's name
 
 
+_FOR_FACTORS = {
+    "EM": "inference.vem.factors_em:MaximumLikelihood",
+    "VariationalEM": "inference.vem.factors:MeanField",
+    "SVI": "inference.svi.sites:FactorSites",
+    "Gibbs": "inference.gibbs.factors:BlockedGibbs",
+    "NUTS": "inference.svi.sites:FactorSites",
+}
 MODELS = {
     "LDA": Entry(
         fit="inference.results.lda:LDAFit",
@@ -24,7 +31,30 @@ MODELS = {
             "Gibbs": "inference.gibbs.lda:CollapsedGibbs",
             "CVB0": "inference.vem.lda_cvb0:CollapsedVariational",
             "OnlineVB": "inference.vem.lda_online:OnlineMeanField",
+            "NUTS": "inference.exact.lda:TopicSites",
         },
+    ),
+    "GaussianMixture": Entry(
+        fit="inference.results.gmm:MixtureFit",
+        default_engine="inference.vem.gmm:default_engine",
+        algorithms={
+            "EM": "inference.vem.gmm_em:MaximumLikelihood",
+            "VariationalEM": "inference.vem.gmm:MeanField",
+            "OnlineVB": "inference.vem.gmm:OnlineMeanField",
+            "SVI": "inference.svi.sites:MixtureSites",
+            "Gibbs": "inference.gibbs.gmm:CollapsedGibbs",
+            "NUTS": "inference.svi.sites:MixtureSites",
+        },
+    ),
+    "PPCA": Entry(
+        fit="inference.results.factors:PPCAFit",
+        default_engine="inference.vem.factors_em:default_engine",
+        algorithms={"ClosedForm": "inference.exact.closed_form:PrincipalAxes", **_FOR_FACTORS},
+    ),
+    "FactorAnalysis": Entry(
+        fit="inference.results.factors:FactorAnalysisFit",
+        default_engine="inference.vem.factors_em:default_engine",
+        algorithms=_FOR_FACTORS,
     ),
 }
 

@@ -30,6 +30,11 @@ class Posterior:
     states: xr.Dataset
     trace: xr.Dataset = field(default_factory=xr.Dataset)
 
+    @property
+    def best_chain(self) -> int:
+        """The one of highest mean log joint."""
+        return int(self.trace["lp"].values.mean(axis=1).argmax()) if self.trace else 0
+
     def groups(self) -> dict[str, xr.Dataset]:
         return {"means": self.means, "states": self.states, "trace": self.trace}
 
@@ -65,6 +70,33 @@ def one_chain(**variables: tuple[tuple[str, ...], Any]) -> xr.Dataset:
     return xr.Dataset(
         {k: (("chain", *axes), np.asarray(values)[None]) for k, (axes, values) in variables.items()}
     )
+
+
+def point_estimate(
+    parameters: dict[str, np.ndarray],
+    axes: dict[str, tuple[str, ...]],
+    path: list[dict[str, np.ndarray]] | None = None,
+) -> Posterior:
+    """A posterior with a single draw. `path` holds the parameters at each iteration."""
+    states = {name: (("draw", *axes[name]), x[None]) for name, x in parameters.items()}
+    for name in parameters if path else ():
+        states[f"path_{name}"] = (
+            ("iteration", *axes[name]),
+            np.array([step[name] for step in path or ()]),
+        )
+    return Posterior(
+        one_chain(**{name: (axes[name], x) for name, x in parameters.items()}), one_chain(**states)
+    )
+
+
+def history_table(objectives: Any, seconds: Any) -> pd.DataFrame:
+    index = pd.RangeIndex(1, len(objectives) + 1, name="iteration")
+    return pd.DataFrame(np.column_stack([objectives, seconds]), index, ["objective", "seconds"])
+
+
+def evenly(n: int, most: int) -> np.ndarray:
+    """Up to `most` of n positions, at least one, evenly spaced and ending with the last."""
+    return np.linspace(n - 1, 0, np.clip(most, 1, n)).round().astype(int)[::-1]
 
 
 @dataclass(frozen=True)

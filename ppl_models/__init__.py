@@ -5,8 +5,12 @@ from typing import TYPE_CHECKING
 from ppl_models._lazy import lazy_attributes
 
 if TYPE_CHECKING:
+    from ppl_models.factors import PPCA, FactorAnalysis
+    from ppl_models.gmm import GaussianMixture
     from ppl_models.lda import LDA
 
 __version__ = "0.1.0"
-__all__ = ["LDA"]
-__getattr__, __dir__ = lazy_attributes(__name__, {"lda": ["LDA"]})
+__all__ = ["LDA", "PPCA", "FactorAnalysis", "GaussianMixture"]
+__getattr__, __dir__ = lazy_attributes(
+    __name__, {"factors": ["PPCA", "FactorAnalysis"], "gmm": ["GaussianMixture"], "lda": ["LDA"]}
+)

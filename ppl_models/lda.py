@@ -12,28 +12,22 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ppl_models.checks import flag, real_number, whole_number
+from ppl_models.checks import flag, numbers, set_fields, whole_number
 from ppl_models.data import Corpus
 from ppl_models.maths.admixture import Rows, document_factors, expected_counts, word_factors
 from ppl_models.maths.lda_priors import HYPERPRIOR_SHAPE, LEAST_PRIOR, MOST_PRIOR, Priors
 from ppl_models.maths.random import draw_dirichlet, draw_from_rows
 from ppl_models.maths.workers import Workers
+from ppl_models.simulation import Simulation
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 MOST_TOPICS = 10_000
-
-
-class Simulation(NamedTuple):
-    """Simulated data, and the hidden values that made it."""
-
-    data: Corpus
-    truth: dict[str, np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -67,6 +61,7 @@ class LDA:
         from pyro.distributions import Categorical, Gamma
 
         from ppl_models.maths.distributions import CategoricalRow, Dirichlet, mixture_log_likelihood
+        from ppl_models.programs import row_plate
 
         corpus = Corpus.of(data)
         priors = self.priors(corpus)
@@ -83,7 +78,7 @@ class LDA:
         with pyro.plate("topic", self.n_topics, dim=-1):
             topics = pyro.sample("topics", Dirichlet(eta))
 
-        with _document_plate(corpus, batch) as rows:
+        with row_plate("document", len(corpus), batch) as rows:
             proportions = pyro.sample("proportions", Dirichlet(alpha))
             if marginal:
                 counts = corpus.counts[rows.numpy()]
@@ -106,6 +101,7 @@ class LDA:
         from pyro.distributions.constraints import positive
 
         from ppl_models.maths.distributions import Dirichlet
+        from ppl_models.programs import row_plate
 
         corpus = Corpus.of(data)
         priors = self.priors(corpus)
@@ -132,7 +128,7 @@ class LDA:
         with pyro.plate("topic", self.n_topics, dim=-1):
             pyro.sample("topics", Dirichlet(concentration))
 
-        with _document_plate(corpus, batch) as rows:
+        with row_plate("document", len(corpus), batch) as rows:
             documents, prior = Rows.of(corpus.counts[rows.numpy()]), alpha.detach().numpy()
             with Workers(torch.get_num_threads()) as workers:
                 beta = word_factors(concentration.detach().numpy().T, workers)
@@ -220,16 +216,15 @@ class LDA:
         n_topics = whole_number("n_topics", self.n_topics, 1, MOST_TOPICS)
         checked = {
             "n_topics": n_topics,
-            "alpha": _concentration("alpha", self.alpha),
-            "eta": _concentration("eta", self.eta),
+            "alpha": numbers("alpha", self.alpha, LEAST_PRIOR, MOST_PRIOR),
+            "eta": numbers("eta", self.eta, LEAST_PRIOR, MOST_PRIOR),
             "learn_alpha": flag("learn_alpha", self.learn_alpha),
             "learn_eta": flag("learn_eta", self.learn_eta),
             "seed_words": _seed_lists(self.seed_words, n_topics),
         }
         if self.seed_weight is not None:
             checked["seed_weight"] = whole_number("seed_weight", self.seed_weight, 1, 10**7)
-        for name, value in checked.items():
-            object.__setattr__(self, name, value)
+        set_fields(self, **checked)
         if isinstance(self.alpha, tuple) and len(self.alpha) != n_topics:
             raise ValueError(f"alpha has {len(self.alpha)} entries for {n_topics} topics")
 
@@ -263,15 +258,6 @@ class LDA:
         )
 
 
-def _concentration(name: str, value: Any) -> float | tuple[float, ...] | None:
-    if value is None:
-        return None
-    if np.ndim(value) > 1:
-        raise ValueError(f"{name} must be a number or a vector, not of shape {np.shape(value)}")
-    numbers = [real_number(name, x, LEAST_PRIOR, MOST_PRIOR) for x in np.ravel(value).tolist()]
-    return tuple(numbers) if np.ndim(value) else numbers[0]
-
-
 def _seed_lists(seeds: Any, n_topics: int) -> tuple[tuple[Any, ...], ...]:
     by_topic = (
         seeds if isinstance(seeds, Mapping) else dict(enumerate(() if seeds is None else seeds))
@@ -284,14 +270,6 @@ def _seed_lists(seeds: Any, n_topics: int) -> tuple[tuple[Any, ...], ...]:
     return tuple(
         tuple(sorted(np.array(list(by_topic.get(k, ()))).tolist())) for k in range(n_lists)
     )
-
-
-def _document_plate(corpus: Corpus, batch: Any) -> Any:
-    import pyro
-    import torch
-
-    rows = None if batch is None else torch.as_tensor(batch)
-    return pyro.plate("document", len(corpus), subsample=rows, dim=-1)
 
 
 def _padded_words(corpus: Corpus) -> tuple[Tensor, Tensor]:

@@ -1,11 +1,13 @@
 import subprocess
 import sys
 
+import pandas as pd
 import pytest
 
 from inference import load
 from inference.cli import main
 from ppl_models.data import Corpus, examples
+from tests.tables import two_factors, with_gaps
 
 TEXTS = ["cat dog kitten cat"] * 12 + ["bank loan money bank"] * 8
 
@@ -37,7 +39,7 @@ def test_fit_then_show(run, engine):
 def test_compare(run):
     code, output = run("compare lda texts.txt --topics 2 --engine cvb0 --engine vem --test 0.2")
     assert code == 0
-    assert "Held-out documents: 4" in output
+    assert "Held out: 4" in output
     assert [line.split()[0] for line in output.splitlines()[-2:]] == ["CVB0", "VariationalEM"]
 
 
@@ -88,3 +90,19 @@ inference.fit(LDA(2), [[1, 2]], inference.Gibbs(1, 1, 1))
 assert not {"torch", "arviz"} & set(sys.modules)
 """
     assert subprocess.run([sys.executable, "-c", program], check=False).returncode == 0
+
+
+@pytest.mark.parametrize("model", ["gmm", "ppca", "fa"])
+def test_tables(run, tmp_path, model):
+    table = pd.DataFrame(with_gaps(two_factors(), 0.05)).add_prefix("x").assign(name="a", age=1)
+    table.to_csv(tmp_path / "t.csv")
+    code, output = run(f"fit {model} t.csv --components 2 --seed 0 --out fit.nc")
+    assert code == 0
+    assert "Columns used: x0, x1, x2, x3, x4, x5\n" in output
+    assert "Left out 'name': it holds text" in output
+    assert output.endswith(run("show fit.nc")[1])
+    code, output = run(
+        f"compare {model} t.csv --components 1 --columns x0,x1,x2 --engine em --engine vem"
+    )
+    assert (code, "200 rows, 3 columns" in output, "VariationalEM" in output) == (0, True, True)
+    assert "'name' cannot be used" in run(f"fit {model} t.csv --components 1 --columns name")[0]

@@ -20,8 +20,10 @@ with warnings.catch_warnings():
 
 def joined(first, second):
     """Two single-chain fits as the chains of one."""
-    outcome = replace(first.outcome, posterior=Posterior.join([first.posterior, second.posterior]))
-    return replace(first, outcome=LDAFit.arrange(first.model, first.data, outcome))
+    posterior = LDAFit.arrange(
+        first.model, first.data, Posterior.join([first.posterior, second.posterior])
+    )
+    return replace(first, outcome=replace(first.outcome, posterior=posterior))
 
 
 def test_chains_with_opposite_labels_agree():

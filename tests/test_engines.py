@@ -3,7 +3,7 @@
 import os
 import subprocess
 import sys
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,8 +11,7 @@ import torch
 from scipy import sparse
 from threadpoolctl import threadpool_info
 
-from inference import CVB0, SVI, Gibbs, OnlineVB, VariationalEM, compare, fit
-from inference.engines import Optimiser
+from inference import CVB0, EM, SVI, Gibbs, OnlineVB, VariationalEM, compare, fit
 from inference.gibbs.lda import CollapsedGibbs
 from ppl_models import LDA
 from ppl_models.data import Corpus
@@ -268,11 +267,6 @@ def test_compare_uses_one_split_one_prior_and_one_score():
     assert [len(fitted.data) for fitted in given.fits.values()] == [40] * 5
 
 
-@dataclass(frozen=True)
-class EM(Optimiser):
-    pass
-
-
 @pytest.mark.parametrize(
     ("call", "message"),
     [
@@ -308,3 +302,12 @@ class EM(Optimiser):
 def test_bad_input_gets_a_clear_error(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call()
+
+
+@pytest.mark.parametrize("n_topics", [40, 130])
+@pytest.mark.parametrize("engine", [CVB0(), VariationalEM(), Gibbs(1, 200, 20)], ids=repr)
+def test_few_long_documents_for_each_topic(engine, n_topics):
+    model = LDA(n_topics, 0.03, 0.01)
+    corpus, truth = model.simulate(8 * n_topics, 25 * n_topics, 200, seed=0)
+    topics = quiet_fit(model, corpus, engine).mean["topics"].values
+    assert np.median((np.sqrt(truth["topics"]) @ np.sqrt(topics).T).max(axis=1)) > 0.8

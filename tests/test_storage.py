@@ -11,6 +11,7 @@ from inference import CVB0, load
 from ppl_models import LDA
 from ppl_models.data import Corpus
 from tests.support import every_engine, quiet_fit, two_blocks
+from tests.tables import clusters
 
 TEXTS = ["The cat chased a dog in 1990", "हिन्दी bank loan", "", "dog cat bank"]
 METADATA = pd.DataFrame(
@@ -101,6 +102,16 @@ def test_other_files_get_a_clear_error(tmp_path):
     xr.Dataset({"x": ("i", [1])}).to_netcdf(path, engine="h5netcdf")
     with pytest.raises(ValueError, match="not a fit saved by ppl-models"):
         load(path)
+
+
+@pytest.mark.parametrize("name", ["gmm-gibbs", "gmm-vem", "ppca-em", "fa-vem"])
+def test_format_1_still_opens_for_tables(name):
+    result, rows = load(Path(__file__).parent / "saved" / f"{name}-format-1.nc"), clusters(30)
+    np.testing.assert_allclose(result.data.values, rows)
+    assert list(result.impute([[5, 5, np.nan]])) == list("abc")
+    assert 4 < result.impute([[5, 5, np.nan]]).loc[0, "c"] < 6
+    assert -6 < result.score(rows) < -3
+    assert len(result.summary()) >= 7
 
 
 @pytest.mark.parametrize("engine", ["gibbs", "vem"])

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from inference.cli import lda
+from inference.cli import lda, tables
 from inference.cli.common import SavedFit
 
 app = typer.Typer(
@@ -20,6 +20,10 @@ app.add_typer(fit_app, name="fit")
 app.add_typer(compare_app, name="compare")
 fit_app.command("lda")(lda.fit)
 compare_app.command("lda")(lda.compare)
+for name, description in tables.MODELS.items():
+    fit, compare = tables.commands(name)
+    fit_app.command(name, help=f"Fit {description} to a table.")(fit)
+    compare_app.command(name, help=f"Compare engines for {description} on held-out rows.")(compare)
 app.command()(lda.demo)
 
 

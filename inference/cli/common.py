@@ -48,6 +48,23 @@ def fit_and_report(
         report(result)
 
 
+def compare_and_report(
+    model: Any,
+    data: Any,
+    engines: list[Any],
+    test: float,
+    seed: int | None,
+    threads: int | None,
+    quiet: bool,
+) -> None:
+    from inference import compare
+
+    result = compare(
+        model, data, engines or None, test, seed=seed, threads=threads, progress=not quiet
+    )
+    print(f"{data}\n\nHeld out: {len(result.test):,} (seed {result.seed})\n{result}")
+
+
 def check_out(out: Path | None, source: Path) -> None:
     """Refuse before the fit what would fail, or destroy the input, after it."""
     from inference.results.storage import checked_target

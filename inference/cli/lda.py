@@ -8,7 +8,7 @@ from typer import Argument, Option
 from inference.cli import common
 from inference.cli.common import Encoding, Out, Quiet, Seed, TestShare, Threads
 
-_ENGINES = "gibbs, vem, svi, cvb0 or onlinevb"
+_ENGINES = "gibbs, vem, svi, cvb0, onlinevb or nuts"
 
 File = Annotated[
     Path,
@@ -60,9 +60,7 @@ def fit(
 def compare(
     file: File,
     topics: Topics,
-    engine: Annotated[
-        list[str] | None, Option(help=f"{_ENGINES}; repeat it. By default, all.")
-    ] = None,
+    engine: Annotated[list[str] | None, Option(help=f"{_ENGINES}; repeat it.")] = None,
     seed: Seed = None,
     test: TestShare = 0.1,
     alpha: Alpha = None,
@@ -78,16 +76,12 @@ def compare(
     quiet: Quiet = False,
 ) -> None:
     """Compare engines on held-out documents."""
-    import inference
     from ppl_models import LDA
 
     model = LDA(topics, alpha, eta)
-    engines = [common.engine_named(model, name) for name in engine] if engine else None
+    engines = [common.engine_named(model, name) for name in engine or []]
     corpus = _read(file, format, column, id_column, vocabulary, encoding, min_count, stop_words)
-    result = inference.compare(
-        model, corpus, engines, test, seed=seed, threads=threads, progress=not quiet
-    )
-    print(f"{corpus}\n\nHeld-out documents: {len(result.test):,} (seed {result.seed})\n{result}")
+    common.compare_and_report(model, corpus, engines, test, seed, threads, quiet)
 
 
 def demo(seed: int = 0, threads: Threads = None, quiet: Quiet = False) -> None:

@@ -10,7 +10,7 @@ import pandas as pd
 from inference import engines as engine_classes
 from inference import registry
 from inference.engines import Engine
-from inference.fitting import checked_seed, fit
+from inference.fitting import checked_algorithm, checked_seed, fit
 
 
 @dataclass(frozen=True, repr=False)
@@ -42,27 +42,29 @@ def compare(
     threads: int | None = None,
     progress: bool = True,
 ) -> Comparison:
-    """Fit with each engine (by default all that serve the model) and score on held-out data.
+    """Fit with each engine and score on held-out data.
 
+    engines: by default all that can fit the data, except the slow NUTS.
     test: held-out data, or the share of `data` to hold out. By default a tenth.
 
     Priors are resolved once, on the training data. `score` is `Fit.score`: higher is better.
     `seconds` leaves out `compile_seconds`.
     """
     served = registry.entry(model).algorithms
-    if engines is None:
-        engines = [getattr(engine_classes, name)() for name in served]
-    engines = list(engines) if isinstance(engines, Iterable) else [engines]
-    if not engines:
-        raise ValueError(f"engines is empty. Choose among {', '.join(served)}")
-    for engine in engines:
-        registry.algorithm(model, engine)
-
     seed, train = checked_seed(seed), model.prepare(data)
     if test is None or isinstance(test, float | int):
         train, test = train.split(0.1 if test is None else test, seed)
     kind = registry.fit_class(model)
     model, test = model.resolve(train), model.prepare(kind.like(train, test))
+
+    if engines is None:
+        engines = [getattr(engine_classes, name)() for name in served if name != "NUTS"]
+        engines = [e for e in engines if not registry.algorithm(model, e).refusal(model, train)]
+    engines = list(engines) if isinstance(engines, Iterable) else [engines]
+    if not engines:
+        raise ValueError(f"engines is empty. Choose among {', '.join(served)}")
+    for engine in engines:  # refuse now, and not after the other fits
+        checked_algorithm(model, train, engine)
 
     fits, rows = {}, []
     for name, engine in zip(_names(engines), engines, strict=True):

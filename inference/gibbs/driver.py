@@ -1,4 +1,4 @@
-"""The outer loop of every Gibbs sampler: chains on threads, warm-up, thinning and progress."""
+"""The outer loop of every sampler: chains on threads, warm-up, thinning and progress."""
 
 import threading
 from contextlib import ExitStack
@@ -7,7 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 import pandas as pd
 
-from inference.run import Outcome, Posterior, Run
+from inference.run import Outcome, Posterior, Run, history_table
 
 _LEAST_STORED = 4  # R-hat needs that many
 
@@ -60,10 +60,7 @@ def sample(sampler: Sampler, engine: Any, run: Run) -> Outcome:
         posterior = recorder.posterior()
         posterior.trace["lp"] = ("chain", "draw"), log_joint[None, engine.warmup :]
         posterior.states.coords["draw"] = stored
-        history = pd.DataFrame(
-            {"objective": log_joint, "seconds": seconds, "chain": chain},
-            pd.RangeIndex(1, n_sweeps + 1, name="iteration"),
-        )
+        history = history_table(log_joint, seconds).assign(chain=chain)
         return posterior, history.assign(warmup=history.index <= engine.warmup)
 
     def guarded(chain: int) -> Any:
@@ -74,8 +71,13 @@ def sample(sampler: Sampler, engine: Any, run: Run) -> Outcome:
             raise
 
     with ExitStack() as stack:
-        bars = [stack.enter_context(run.bar(f"Gibbs chain {c}", n_sweeps, c)) for c in states]
+        bars = [
+            stack.enter_context(run.bar(f"{engine.name} chain {c}", n_sweeps, c)) for c in states
+        ]
         stack.callback(abandoned.set)  # Ctrl-C reaches only this thread
         posteriors, histories = zip(*run.workers.map(guarded, range(engine.chains)), strict=True)
     reason = f"ran all its sweeps: warmup={engine.warmup}, draws={engine.draws}"
-    return Outcome(Posterior.join(list(posteriors)), pd.concat(histories), reason, None)
+    posterior = Posterior.join(list(posteriors))
+    if "diverging" in posterior.trace:
+        reason += f"; {int(posterior.trace['diverging'].sum())} divergences"
+    return Outcome(posterior, pd.concat(histories), reason, None)

@@ -21,7 +21,7 @@ from inference.gibbs.lda_dense import DenseSweep
 from inference.gibbs.lda_recorder import TopicRecorder
 from inference.gibbs.lda_sparse import SparseSweep
 from inference.results.lda_posterior import count_assignments, label_type
-from inference.starts.lda import MANY_TOPICS, Problem
+from inference.starts.lda import Problem
 from ppl_models.data import Corpus
 from ppl_models.lda import LDA
 from ppl_models.maths.lda_priors import Priors
@@ -49,10 +49,7 @@ class CollapsedGibbs(Problem):
         self.bytes_per_draw = self.n_observations * label_type(self.n_topics).itemsize
 
     def default_start(self, rng: np.random.Generator) -> np.ndarray:
-        """Many clusters have few documents each, and a chain is slow to forget them."""
-        return (
-            super().default_start(rng) if self.n_topics <= MANY_TOPICS else self.random_start(rng)
-        )
+        return super().default_start(rng) if self.clusters_help else self.random_start(rng)
 
     def init(self, rng: np.random.Generator) -> State:
         return self.state_at(draw_from_rows(rng, self.start(rng), self.tokens.words))

@@ -1,7 +1,12 @@
-"""Matching labels between draws and between chains."""
+"""Matching labels and rotations between draws and between chains."""
+
+from typing import Any
 
 import numpy as np
+import xarray as xr
 from scipy.optimize import linear_sum_assignment
+
+from inference.run import Posterior
 
 
 def best_match(similarity: np.ndarray, classes: np.ndarray) -> np.ndarray:
@@ -21,3 +26,32 @@ def largest_first(sizes: np.ndarray, classes: np.ndarray) -> np.ndarray:
     order = np.empty(len(sizes), np.intp)
     order[np.argsort(classes, kind="stable")] = np.lexsort((-sizes, classes))
     return order
+
+
+def arrange_labels(
+    fit_class: Any, posterior: Posterior, sizes: str, classes: np.ndarray
+) -> Posterior:
+    """Match every chain's labels to those of the best chain, and put the largest first."""
+    n_chains, best, used = posterior.means.sizes["chain"], posterior.best_chain, [0]
+    if n_chains > 1:
+        means = [posterior.means.isel(chain=chain) for chain in range(n_chains)]
+        matches = np.array(
+            [best_match(fit_class.similarities(means[best], own), classes) for own in means]
+        )
+        posterior = posterior.relabel(fit_class.label_axis, matches)
+        used = fit_class.agreeing(posterior)
+    order = largest_first(posterior.means[sizes].values[used].mean(axis=0), classes)
+    return posterior.relabel(fit_class.label_axis, np.tile(order, (n_chains, 1)))
+
+
+def as_visited(draws: xr.Dataset, labels: xr.DataArray) -> xr.Dataset:
+    """Undo the alignment. `labels` is the label that each aligned one had in each draw."""
+    axis = labels.dims[-1]
+    order = xr.DataArray(labels.values.argsort(), dims=("chain", "draw", "visited"))
+    return draws.isel({axis: order}).rename(visited=axis)
+
+
+def procrustes(source: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """The orthogonal R that brings source @ R closest to the target."""
+    left, _, right = np.linalg.svd(source.T @ target)
+    return left @ right

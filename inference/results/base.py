@@ -12,7 +12,6 @@ import xarray as xr
 
 from inference.engines import Engine
 from inference.results import diagnostics
-from inference.results.alignment import best_match, largest_first
 from inference.results.arviz_adapter import inference_data
 from inference.run import Outcome, Posterior
 from ppl_models.checks import real_number, whole_number
@@ -60,14 +59,14 @@ class Fit(ABC):
         """A score as `compare` shows it."""
         return {"score": score}
 
-    @staticmethod
+    @classmethod
     @abstractmethod
-    def _classes(model: Any, data: Any) -> np.ndarray:
-        """A number for each label; labels with equal numbers have equal priors."""
+    def arrange(cls, model: Any, data: Any, posterior: Posterior) -> Posterior:
+        """Line the chains up with the best one, in the model's documented order."""
 
     @staticmethod
     @abstractmethod
-    def _similarities(first: xr.Dataset, second: xr.Dataset) -> np.ndarray:
+    def similarities(first: xr.Dataset, second: xr.Dataset) -> np.ndarray:
         """From 0 to 1, between each label of one chain's means and each of another's."""
 
     @abstractmethod
@@ -83,34 +82,17 @@ class Fit(ABC):
         """The draws that `summary` diagnoses."""
 
     @classmethod
-    def arrange(cls, model: Any, data: Any, outcome: Outcome) -> Outcome:
-        """Match every chain's labels to those of the best chain, and put the largest first."""
-        posterior, classes = outcome.posterior, cls._classes(model, data)
-        means = [posterior.means.isel(chain=c) for c in range(posterior.means.sizes["chain"])]
-        best = _best_chain(posterior)
-        matches = [
-            np.arange(len(classes))
-            if chain == best
-            else best_match(cls._similarities(means[best], own), classes)
-            for chain, own in enumerate(means)
-        ]
-        posterior = posterior.relabel(cls.label_axis, np.array(matches))
-        shares = posterior.means["share"].values[cls._agreeing(posterior)].mean(axis=0)
-        order = np.tile(largest_first(shares, classes), (len(means), 1))
-        return replace(outcome, posterior=posterior.relabel(cls.label_axis, order))
-
-    @classmethod
     def _similarity_to_best(cls, posterior: Posterior) -> np.ndarray:
         """(chain, label)."""
-        means, best = posterior.means, _best_chain(posterior)
+        means, best = posterior.means, posterior.best_chain
         result = np.ones((means.sizes["chain"], means.sizes[cls.label_axis]))
         for chain in set(range(len(result))) - {best}:
             pair = means.isel(chain=best), means.isel(chain=chain)
-            result[chain] = cls._similarities(*pair).diagonal()
+            result[chain] = cls.similarities(*pair).diagonal()
         return result
 
     @classmethod
-    def _agreeing(cls, posterior: Posterior) -> np.ndarray:
+    def agreeing(cls, posterior: Posterior) -> np.ndarray:
         return np.flatnonzero(cls._similarity_to_best(posterior).min(axis=1) >= cls.same_label)
 
     @property
@@ -138,7 +120,7 @@ class Fit(ABC):
     @cached_property
     def chains_used(self) -> tuple[int, ...]:
         """The chains behind `mean`: the one of highest mean log joint, and those that agree."""
-        return tuple(self._agreeing(self.posterior).tolist())
+        return tuple(self.agreeing(self.posterior).tolist())
 
     @cached_property
     def similarity(self) -> pd.DataFrame:
@@ -148,12 +130,18 @@ class Fit(ABC):
 
     @cached_property
     def mean(self) -> dict[str, xr.DataArray]:
-        """Posterior means, labelled with the user's words and ids."""
+        """Posterior means or point estimates, labelled with the user's words, columns and ids."""
+        return {
+            str(name): x for name, x in self._labelled(self._public(self._pooled_means)).items()
+        }
+
+    @cached_property
+    def _pooled_means(self) -> xr.Dataset:
         first, *others = (self.posterior.means.isel(chain=c) for c in self.chains_used)
         means = sum(others, first) / len(self.chains_used) if others else first
         for array in means.values():
             array.values.flags.writeable = False  # every query reads these
-        return {str(name): values for name, values in self._labelled(means).items()}
+        return means
 
     def prepare(self, data: Any) -> Any:
         """New data as this fit's queries see it."""
@@ -196,15 +184,18 @@ class Fit(ABC):
     def _summary(self) -> diagnostics.Summary:
         if self.outcome.converged is not None:
             return diagnostics.describe(self._monitored(), self.outcome.converged, self.stop_reason)
-        log_joint = self.posterior.trace["lp"].values
         return diagnostics.diagnose(
-            log_joint, self._monitored(), self.similarity, self.same_label, self.chains_used
+            self.posterior.trace,
+            self._monitored(),
+            self.similarity,
+            self.same_label,
+            self.chains_used,
         )
+
+    def _public(self, dataset: xr.Dataset) -> xr.Dataset:
+        """Means or draws as users see them, where that differs from how they are stored."""
+        return dataset
 
     def _labelled(self, dataset: xr.Dataset) -> xr.Dataset:
         names = self._coordinates()
         return dataset.assign_coords({axis: names[axis] for axis in names if axis in dataset.dims})
-
-
-def _best_chain(posterior: Posterior) -> int:
-    return int(posterior.trace["lp"].values.mean(axis=1).argmax()) if posterior.trace else 0

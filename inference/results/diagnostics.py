@@ -6,6 +6,7 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 from scipy import stats
 
 from inference.results.arviz_adapter import summary_table
@@ -52,25 +53,36 @@ class Summary(pd.DataFrame):
 
 def describe(monitored: list[Monitored], converged: bool, stop_reason: str) -> Summary:
     """The summary of an optimiser's fit."""
+    verdict = f"{'Converged' if converged else 'Not converged'}: {stop_reason}."
+    if monitored[0].draws.shape[1] == 1:
+        return _describe_point(monitored, verdict, converged)
     table = pd.concat(
         summary_table(group.draws, group.names, diagnose=False) for group in monitored
     )
     remarks = [
-        f"{'Converged' if converged else 'Not converged'}: {stop_reason}.",
+        verdict,
         "These are independent draws from an approximation, so they have no R-hat. The "
         "approximation covers one mode, and its intervals tend to be too narrow.",
     ]
     return Summary.of(table, remarks, converged)
 
 
+def _describe_point(monitored: list[Monitored], verdict: str, converged: bool) -> Summary:
+    table = pd.concat(
+        pd.DataFrame({"mean": group.draws.ravel()}, group.names) for group in monitored
+    )
+    return Summary.of(table, [verdict, "This is a point estimate, so it has no spread."], converged)
+
+
 def diagnose(
-    log_joint: np.ndarray,
+    trace: xr.Dataset,
     monitored: list[Monitored],
     similarity: pd.DataFrame,
     same_label: float,
     chains_used: tuple[int, ...],
 ) -> Summary:
     """The summary of a sampler's fit. `similarity` is by label and chain."""
+    log_joint = trace["lp"].values
     n_chains, label, least = (
         len(log_joint),
         similarity.index.name,
@@ -85,6 +97,11 @@ def diagnose(
     table = pd.concat(tables)
 
     problems = []
+    if divergences := int(trace["diverging"].sum()) if "diverging" in trace else 0:
+        problems.append(
+            f"Divergences: {divergences} of {log_joint.size} trajectories diverged, so the draws "
+            "may miss part of the posterior. Compare with Gibbs."
+        )
     if climbing := [chain for chain, values in enumerate(log_joint) if is_climbing(values)]:
         problems.append(
             f"Still climbing: the log joint of {_chains(climbing)} is higher at the end of the "

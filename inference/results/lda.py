@@ -7,10 +7,12 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from inference.results.alignment import arrange_labels
 from inference.results.base import Fit
 from inference.results.coherence import npmi
 from inference.results.diagnostics import Monitored
 from inference.results.lda_posterior import Draws
+from inference.run import Posterior
 from ppl_models.checks import real_number, whole_number
 from ppl_models.data import Corpus
 from ppl_models.lda import LDA
@@ -217,12 +219,12 @@ class LDAFit(Fit):
             )
         return [pd.Series(by).reset_index(drop=True)]
 
-    @staticmethod
-    def _classes(model: LDA, data: Corpus) -> np.ndarray:
-        return model.priors(data).classes
+    @classmethod
+    def arrange(cls, model: LDA, data: Corpus, posterior: Posterior) -> Posterior:
+        return arrange_labels(cls, posterior, "share", model.priors(data).classes)
 
     @staticmethod
-    def _similarities(first: xr.Dataset, second: xr.Dataset) -> np.ndarray:
+    def similarities(first: xr.Dataset, second: xr.Dataset) -> np.ndarray:
         return np.sqrt(first["topics"].values) @ np.sqrt(second["topics"].values).T
 
     def _coordinates(self) -> dict[str, Any]:

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from inference.run import Posterior, one_chain
+from inference.results.alignment import as_visited
+from inference.run import Posterior, evenly, one_chain
 from ppl_models.data import Corpus
 from ppl_models.maths.admixture import Rows
 from ppl_models.maths.fold_in import word_probabilities
@@ -138,15 +139,12 @@ class Draws:
         )
         if self.sampled:
             trace = self.posterior.trace.isel(draw=sweeps)
-            posterior, statistics = (
-                posterior.assign(trace.drop_vars("lp")),
-                dataset(lp=((), trace["lp"].values)),
+            statistics = trace.drop_vars(list(AXES), errors="ignore").assign_coords(
+                posterior.coords
             )
+            posterior = posterior.assign(trace.drop_vars(list(statistics)))
             if not align:
-                order = xr.DataArray(
-                    states["labels"].values[:, draws].argsort(), dims=states["labels"].dims
-                )
-                posterior = posterior.isel(topic=order.rename(topic="label")).rename(label="topic")
+                posterior = as_visited(posterior, states["labels"].isel(draw=draws))
         else:  # shares and learned priors are point estimates
             points = self.posterior.means.drop_vars(["topics", "proportions"])
             posterior = posterior.assign(points.expand_dims(draw=sweeps, axis=1))
@@ -184,8 +182,3 @@ class Draws:
         z = self.posterior.states["assignments"].values[chain, draw]
         topic_of_label = np.argsort(self.posterior.states["labels"].values[chain, draw])
         return count_assignments(rows, topic_of_label.take(z), n_rows, len(topic_of_label))
-
-
-def evenly(n: int, most: int) -> np.ndarray:
-    """Up to `most` of n positions, at least one, evenly spaced and ending with the last."""
-    return np.linspace(n - 1, 0, np.clip(most, 1, n)).round().astype(int)[::-1]

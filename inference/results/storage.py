@@ -2,32 +2,30 @@
 
 import json
 import secrets
-from dataclasses import fields
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import xarray as xr
-from scipy.sparse import csr_array
 
 import ppl_models
 from inference import engines, registry
+from inference.results import saved_data
 from inference.results.base import Fit
-from inference.results.tables import decode_index, decode_table, encode_index, encode_table
+from inference.results.tables import decode_table, encode_table
 from inference.run import Outcome, Posterior
-from ppl_models.data import Corpus, Tokenizer
 
 FORMAT, VERSION = "ppl-models fit", 1
 
 
 def save(fit: Fit, path: str | PathLike[str]) -> None:
-    arrays, labels = _encode_corpus(fit.data)
-    engine = _options(fit.engine)
+    arrays, labels = saved_data.encode(fit.data)
+    engine = saved_data.options_of(fit.engine)
     if not isinstance(engine["init"], str | None):
         engine["init"] = "given"
     description = {
-        "model": [registry.name(fit.model), _options(fit.model)],
+        "model": [registry.name(fit.model), saved_data.options_of(fit.model)],
         "engine": [fit.engine.name, engine],
         "data": labels,
         "history": encode_table(fit.history),
@@ -88,54 +86,10 @@ def _decode(tree: xr.DataTree) -> Any:
         raise KeyError(engine_name)
     model = getattr(ppl_models, model_name)(**model_options)
     engine = getattr(engines, engine_name)(**engine_options)
-    data = _decode_corpus(tree["data"].to_dataset(), description["data"])
+    data = saved_data.decode(tree["data"].to_dataset(), description["data"])
     posterior = Posterior(
         *(tree[name].to_dataset().drop_attrs() for name in ("means", "states", "trace"))
     )
     history = decode_table(description["history"])
     outcome = Outcome(posterior, history, description["stop_reason"], description["converged"])
     return registry.fit_class(model)(model, data, engine, outcome, *description["run"])
-
-
-def _options(instance: Any) -> dict[str, Any]:
-    return {field.name: getattr(instance, field.name) for field in fields(instance)}
-
-
-def _encode_corpus(corpus: Corpus) -> tuple[xr.Dataset, dict[str, Any]]:
-    counts = corpus.counts
-    arrays = xr.Dataset(
-        {
-            "row_starts": ("row_start", counts.indptr),
-            "columns": ("entry", counts.indices.astype(np.int32)),
-            "counts": ("entry", counts.data.astype(np.int32)),
-        }
-    )
-    if corpus.sequence is not None:
-        arrays["sequence"] = "token", corpus.sequence
-    tokenizer = corpus.tokenizer and _options(corpus.tokenizer)
-    labels = {
-        "vocabulary": encode_index(corpus.vocabulary),
-        "metadata": encode_table(corpus.metadata),
-        "removed": encode_table(corpus.removed),
-        "tokenizer": tokenizer and tokenizer | {"stop_words": sorted(tokenizer["stop_words"])},
-    }
-    return arrays, labels
-
-
-def _decode_corpus(arrays: xr.Dataset, labels: dict[str, Any]) -> Corpus:
-    vocabulary, metadata = decode_index(labels["vocabulary"]), decode_table(labels["metadata"])
-    parts = (
-        arrays["counts"].values.astype(np.int64),
-        arrays["columns"].values,
-        arrays["row_starts"].values,
-    )
-    counts = csr_array(parts, shape=(len(metadata), len(vocabulary)))
-    counts.check_format()  # kernels trust the indices
-    return Corpus(
-        counts,
-        vocabulary,
-        metadata,
-        arrays["sequence"].values if "sequence" in arrays else None,
-        labels["tokenizer"] and Tokenizer(**labels["tokenizer"]),
-        decode_table(labels["removed"]),
-    )

@@ -13,6 +13,7 @@ from scipy import sparse
 from scipy.optimize import linear_sum_assignment
 from scipy.special import softmax
 
+from inference.algorithm import Algorithm
 from inference.results.lda import LDAFit
 from inference.starts.clustering import k_means, leading_directions
 from ppl_models.data import Corpus
@@ -21,24 +22,21 @@ from ppl_models.maths import lanes
 from ppl_models.maths.admixture import Rows, expected_counts
 from ppl_models.maths.lda_priors import Priors
 from ppl_models.maths.random import draw_log_gamma
-from ppl_models.maths.workers import Workers
 
-MANY_TOPICS = 128  # above this, the collapsed engines have other starts
 _MOST_DOCUMENTS = 5000  # clustered; more add time and little else
 _MOST_DIRECTIONS = 64
 _PASSES = 10
 
 
 @dataclass
-class Problem:
+class Problem(Algorithm):
     """What every LDA algorithm is built from."""
 
     model: LDA
-    corpus: Corpus
-    engine: Any
-    workers: Workers
+    data: Corpus
 
     def __post_init__(self) -> None:
+        self.corpus = self.data
         self.given = _checked_init(self.engine.init, self.model, self.corpus)
         self.priors = self.model.priors(self.corpus)
         self.n_topics, self.n_observations = self.model.n_topics, self.corpus.n_tokens
@@ -61,8 +59,16 @@ class Problem:
         noise = 0.5 + rng.random((self.corpus.n_words, self.n_topics))
         return noise * (self.corpus.frequencies / noise.sum(axis=1))[:, None]
 
+    @property
+    def clusters_help(self) -> bool:
+        """Many small clusters give topics that belong to single documents, and predict poorly."""
+        return self.n_topics <= 32 or len(self.corpus) >= 15 * self.n_topics
+
     def default_start(self, rng: np.random.Generator) -> np.ndarray:
-        clusters = _best_labels(_cluster_counts(self.corpus, self.n_topics, rng), self.priors)
+        if self.clusters_help:
+            clusters = _best_labels(_cluster_counts(self.corpus, self.n_topics, rng), self.priors)
+        else:
+            clusters = rng.multinomial(self.corpus.frequencies, [1 / self.n_topics] * self.n_topics)
         # Half random, so that no word starts barred from a topic and no two topics tie.
         return self._smoothed_em(clusters + self.random_start(rng), update_topics=True)
 

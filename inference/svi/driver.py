@@ -5,9 +5,9 @@ by Adam from reparameterised draws on minibatches. Where Pyro knows a site's KL 
 used in place of a draw.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import count
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import pyro
@@ -20,24 +20,40 @@ from inference.svi.isolation import isolated_pyro
 from inference.vem.driver import iterate
 
 _HALVING_STEPS = 50
-_LEAST_WINDOW = 20
+
+
+class Programs(NamedTuple):
+    model: Callable[..., None]
+    guide: Callable[..., None]
+    marginal: bool = True
 
 
 class Guide(Protocol):
     """What the driver needs to know of a model besides its two Pyro programs."""
 
+    guides: tuple[str, ...]  # the choices of `SVI.guide` besides None
+    least_steps: int
     model: Any
     data: Any
     n_observations: int
 
+    def programs(self) -> Programs: ...
+
     def init(self, rng: np.random.Generator) -> dict[str, tuple[np.ndarray, Any]]:
         """The starting value and the constraint of each parameter that has a better start."""
 
-    def posterior(self, parameters: dict[str, np.ndarray]) -> Posterior: ...
+    def posterior(
+        self, parameters: dict[str, np.ndarray], rng: np.random.Generator
+    ) -> Posterior: ...
 
 
 def ascend(guide: Guide, engine: Any, run: Run) -> Outcome:
-    model, data, (rng,) = guide.model, guide.data, run.generators(1)
+    if engine.guide not in (None, *guide.guides):
+        choices = " or ".join(map(repr, (None, *guide.guides)))
+        raise ValueError(
+            f"guide must be {choices} for {type(guide.model).__name__}, not {engine.guide!r}"
+        )
+    programs, data, (rng,) = guide.programs(), guide.data, run.generators(1)
     # Small steps gain little however far they have to go, so the tolerance shrinks with them.
     tolerance = engine.tol * guide.n_observations * min(1, engine.learning_rate / 0.1)
     batch_size = engine.batch_size
@@ -53,23 +69,26 @@ def ascend(guide: Guide, engine: Any, run: Run) -> Outcome:
             "lr_lambda": lambda t: 1 / (1 + t / _HALVING_STEPS),
         }
     )
-    svi = pyro.infer.SVI(model.model, model.guide, optimiser, pyro.infer.TraceMeanField_ELBO())
+    svi = pyro.infer.SVI(
+        programs.model, programs.guide, optimiser, pyro.infer.TraceMeanField_ELBO()
+    )
 
     def step() -> float:
-        loss = svi.step(data, marginal=True, batch=next(batches))
+        loss = svi.step(data, marginal=programs.marginal, batch=next(batches))
         optimiser.step()  # advances the learning rate
         return -float(loss)
 
-    def posterior() -> Posterior:
-        return guide.posterior({k: v.detach().numpy() for k, v in pyro.get_param_store().items()})
-
     def settled(bounds: list[float]) -> bool:
-        return has_levelled(bounds, -(-len(data) // batch_size), tolerance)
+        return len(bounds) >= guide.least_steps and has_levelled(
+            bounds, -(-len(data) // batch_size), tolerance
+        )
 
     with isolated_pyro(int(rng.integers(2**63)), run.workers.threads):
         for name, (value, constraint) in start.items():
             pyro.param(name, torch.tensor(value), constraint=constraint)
-        return iterate(step, posterior, settled, (engine.name, "steps", engine.steps), run)
+        climb = iterate(step, settled, (engine.name, "steps", engine.steps), run)
+        parameters = {name: x.detach().numpy() for name, x in pyro.get_param_store().items()}
+    return climb.outcome(guide.posterior(parameters, rng))
 
 
 def has_levelled(bounds: list[float], steps_per_pass: int, tolerance: float) -> bool:
@@ -78,7 +97,7 @@ def has_levelled(bounds: list[float], steps_per_pass: int, tolerance: float) -> 
     Windows are whole passes over the data, in which the differences between batches cancel.
     """
     window = len(bounds) // (3 * steps_per_pass) * steps_per_pass
-    if tolerance == 0 or window < _LEAST_WINDOW or len(bounds) % steps_per_pass:
+    if tolerance == 0 or window == 0 or len(bounds) % steps_per_pass:
         return False
     gain = np.mean(bounds[-window:]) - np.mean(bounds[-2 * window : -window])
     return bool(abs(gain) < tolerance * window)

@@ -8,27 +8,29 @@ from torch.distributions import constraints
 from inference.results.lda_posterior import dirichlet_posterior
 from inference.run import Posterior
 from inference.starts.lda import Problem
+from inference.svi.driver import Programs
 from ppl_models.data import Corpus
 from ppl_models.lda import LDA
 from ppl_models.maths.admixture import document_counts
 
 
 class TopicGuide(Problem):
+    guides, least_steps = (), 60
+
     @staticmethod
     def defaults(model: LDA, corpus: Corpus) -> dict[str, Any]:
         # Every step draws all K x V topic weights, so small batches would save little.
         batch_size = int(np.clip(-(-len(corpus) // 4), 256, 1024))
         return {"steps": 1000, "batch_size": batch_size, "learning_rate": 0.1, "tol": 2e-3}
 
-    @property
-    def data(self) -> Corpus:
-        return self.corpus
+    def programs(self) -> Programs:
+        return Programs(self.model.model, self.model.guide)
 
     def init(self, rng: np.random.Generator) -> dict[str, tuple[np.ndarray, Any]]:
         concentration = np.ascontiguousarray((self.priors.words + self.start(rng)).T)
         return {"topic_concentration": (concentration, constraints.positive)}
 
-    def posterior(self, parameters: dict[str, np.ndarray]) -> Posterior:
+    def posterior(self, parameters: dict[str, np.ndarray], rng: np.random.Generator) -> Posterior:
         priors = self.priors.at(**{n: parameters[f"{n}_estimate"] for n in self.priors.learned})
         concentration = parameters["topic_concentration"].T
         by_document = document_counts(self.documents, concentration, priors.alpha, self.workers)

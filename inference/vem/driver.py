@@ -1,15 +1,16 @@
 """The outer loop of every optimiser: restarts, stopping, timing and progress."""
 
 from collections.abc import Callable
-from typing import Any, Protocol
+from functools import partial
+from itertools import pairwise
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
-import pandas as pd
 
-from inference.run import Outcome, Posterior, Run
+from inference.run import Outcome, Posterior, Run, history_table
 
 
-class Algorithm(Protocol):
+class Optimisation(Protocol):
     n_observations: int
 
     def init(self, rng: np.random.Generator) -> Any:
@@ -18,42 +19,59 @@ class Algorithm(Protocol):
     def step(self, state: Any, rng: np.random.Generator) -> float:
         """Update the state in place, and return the objective."""
 
+    def caveat(self, state: Any) -> str | None: ...
+
     def posterior(self, state: Any) -> Posterior: ...
 
 
-def optimise(algorithm: Algorithm, engine: Any, run: Run) -> Outcome:
-    """The restart that ends with the highest objective."""
-    cap, tolerance = engine.max_iter, engine.tol * algorithm.n_observations
+class Climb(NamedTuple):
+    """One run's objective and clock at each iteration, and why it stopped."""
 
-    def restart(rng: np.random.Generator) -> Outcome:
-        state = algorithm.init(rng)
-        return iterate(
-            lambda: algorithm.step(state, rng),
-            lambda: algorithm.posterior(state),
-            lambda objectives: has_settled(objectives, tolerance),
-            (engine.name, "max_iter", cap),
-            run,
+    objectives: list[float]
+    seconds: list[float]
+    converged: bool
+    stop_reason: str
+
+    def outcome(self, posterior: Posterior, caveat: str | None = None) -> Outcome:
+        reason = f"{self.stop_reason}; {caveat}" if caveat else self.stop_reason
+        return Outcome(
+            posterior, history_table(self.objectives, self.seconds), reason, self.converged
         )
 
-    outcomes = map(restart, run.generators(engine.restarts))
-    return max(outcomes, key=lambda outcome: outcome.history["objective"].iloc[-1])
+
+def optimise(algorithm: Optimisation, engine: Any, run: Run) -> Outcome:
+    """The restart that ends with the highest objective, among those with no caveat if any."""
+    cap, tolerance = engine.max_iter, engine.tol * algorithm.n_observations
+
+    def restart(rng: np.random.Generator) -> tuple[Climb, Any]:
+        state = algorithm.init(rng)
+        step, settled = (
+            partial(algorithm.step, state, rng),
+            partial(has_settled, tolerance=tolerance),
+        )
+        return iterate(step, settled, (engine.name, "max_iter", cap), run), state
+
+    def merit(result: tuple[Climb, Any]) -> tuple[bool, float]:
+        return algorithm.caveat(result[1]) is None, result[0].objectives[-1]
+
+    climb, state = max(map(restart, run.generators(engine.restarts)), key=merit)
+    return climb.outcome(algorithm.posterior(state), algorithm.caveat(state))
 
 
 def has_settled(objectives: list[float], tolerance: float) -> bool:
     """Whether the last three changes are small, and not growing as they do off a plateau."""
-    changes = np.abs(np.diff(objectives[-4:]))
-    if len(changes) < 3 or changes.max() >= tolerance:
+    changes = [abs(after - before) for before, after in pairwise(objectives[-4:])]
+    if len(changes) < 3 or max(changes) >= tolerance:
         return False
     return bool(changes[-1] <= max(changes[0], 1e-9 * abs(objectives[-1])))
 
 
 def iterate(
     step: Callable[[], float],
-    posterior: Callable[[], Posterior],
     settled: Callable[[list[float]], bool],
     limit: tuple[str, str, int],
     run: Run,
-) -> Outcome:
+) -> Climb:
     """Step until settled. `limit` is the engine's name, the name of its cap, and the cap."""
     label, option, cap = limit
     objectives: list[float] = []
@@ -67,11 +85,9 @@ def iterate(
             converged = settled(objectives)
             bar.update()
         bar.total = len(objectives)
-    history = pd.DataFrame({"objective": objectives, "seconds": seconds})
-    history.index = pd.RangeIndex(1, len(history) + 1, name="iteration")
     reason = (
-        f"the objective settled after {len(history)} iterations"
+        f"the objective settled after {len(objectives)} iterations"
         if converged
         else f"reached the cap {option}={cap} before the objective settled"
     )
-    return Outcome(posterior(), history, reason, converged)
+    return Climb(objectives, seconds, converged, reason)

@@ -26,7 +26,7 @@ from inference.engines import CVB0, Engine, Gibbs
 from inference.gibbs.lda import CollapsedGibbs
 from inference.results.lda_posterior import dirichlet_posterior
 from inference.run import Posterior
-from inference.starts.lda import MANY_TOPICS, Problem
+from inference.starts.lda import Problem
 from inference.vem.lda import default_tolerance
 from ppl_models.data import Corpus
 from ppl_models.lda import LDA
@@ -41,6 +41,8 @@ from ppl_models.maths.workers import cut
 _UNITS = 2.0**15
 _MOST_LEFT_OUT = 4
 _PILOT_SWEEPS = 200
+_SMOOTH_PASSES = 70
+MANY_TOPICS = 128
 _DEFAULT_MEMORY = 4 * 2**30
 
 
@@ -135,7 +137,7 @@ def _chance_of_zero(cell: Cell, r: np.ndarray, zero_dk: np.ndarray, zero_wk: np.
 class CollapsedVariational(Problem):
     @staticmethod
     def defaults(model: LDA, corpus: Corpus) -> dict[str, Any]:
-        # Passes are cheap and go on improving predictions, except after the start for many topics.
+        # Passes are cheap and go on improving predictions, which counts for less with many topics.
         tol = default_tolerance(corpus) / (1 if model.n_topics > MANY_TOPICS else 20)
         return {"max_iter": 500, "tol": tol, "restarts": 1}
 
@@ -157,17 +159,27 @@ class CollapsedVariational(Problem):
         self.cells = [Cell(*(column[group] for column in columns)) for group in groups]
 
     def default_start(self, rng: np.random.Generator) -> np.ndarray:
-        """With many topics CVB0 settles in poor optima, which a short Gibbs run gets it past."""
-        if self.n_topics <= MANY_TOPICS:
+        """From random shares CVB0 settles too soon; smoother priors or a Gibbs run get it past."""
+        if self.clusters_help:
             return super().default_start(rng)
+        if self.n_topics <= MANY_TOPICS:
+            state, priors = self.state_at(self.random_start(rng)), self.priors
+            alpha = priors.alpha.clip(self.corpus.lengths.mean() / (10 * self.n_topics))
+            for _ in range(_SMOOTH_PASSES):
+                state.priors = priors.at(alpha, 3 * priors.eta.mean())
+                self.step(state, rng)
+            return self._counts(state)[1]
         sampler = CollapsedGibbs(self.model, self.corpus, Gibbs(), self.workers)
-        state = sampler.init(rng)
+        chain = sampler.init(rng)
         for _ in range(_PILOT_SWEEPS):
-            sampler.step(state, rng)
-        return sampler.counts(state.sweep.assignments())[1]
+            sampler.step(chain, rng)
+        return sampler.counts(chain.sweep.assignments())[1]
 
     def init(self, rng: np.random.Generator) -> State:
-        shares = lanes.pad(self.start(rng) / np.maximum(self.corpus.frequencies, 1)[:, None])
+        return self.state_at(self.start(rng))
+
+    def state_at(self, word_counts: np.ndarray) -> State:
+        shares = lanes.pad(word_counts / np.maximum(self.corpus.frequencies, 1)[:, None])
         r = [lanes.zeros(len(cell.counts), self.n_topics, dtype=np.uint16) for cell in self.cells]
         n_dk = lanes.zeros(len(self.corpus), self.n_topics)
         n_wk = lanes.pad(self.priors.seeds.toarray())

@@ -2,6 +2,8 @@
 
 from ppl_models.data import examples
 from ppl_models.data.corpus import Corpus
+from ppl_models.data.table import Covariance
+from ppl_models.data.table_files import read_table
 from ppl_models.data.text import Tokenizer
 
-__all__ = ["Corpus", "Tokenizer", "examples"]
+__all__ = ["Corpus", "Covariance", "Tokenizer", "examples", "read_table"]

@@ -15,6 +15,7 @@ from scipy import sparse
 
 from ppl_models.checks import real_number, whole_number
 from ppl_models.data.counts import checked_counts, checked_vocabulary, document_table
+from ppl_models.data.splitting import held_out_rows
 from ppl_models.data.text import Tokenizer
 
 _LARGE = 100_000  # tokens
@@ -252,12 +253,7 @@ class Corpus:
 
     def split(self, test: float = 0.1, seed: int | None = None) -> tuple["Corpus", "Corpus"]:
         """Training and test documents, at random. `test` is the share that is held out."""
-        if not 0 < real_number("test", test, 0, 1) < 1:
-            raise ValueError(f"test must be above 0 and below 1, not {test}")
-        if len(self) < 2:
-            raise ValueError("A corpus needs at least 2 documents to be split")
-        n_test = int(np.clip(round(test * len(self)), 1, len(self) - 1))
-        held_out = np.random.default_rng(seed).permutation(len(self)) < n_test
+        held_out = held_out_rows(len(self), test, seed)
         return self.select(~held_out), self.select(held_out)
 
     def with_vocabulary(self, vocabulary: pd.Index) -> "Corpus":

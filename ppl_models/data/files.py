@@ -11,6 +11,9 @@ from typing import Any
 
 import pandas as pd
 
+_NUMBER = r"(?i:[-+]?(?:(?:(?:0|[1-9][0-9]{0,14})(?:\.[0-9]*)?|\.[0-9]+)(?:e[-+]?[0-9]+)?|inf))"
+_MISSING = ["", "NA", "N/A", "n/a", "NaN", "nan", "null", "NULL", "#N/A", "<NA>", "?", "."]
+
 
 def suffix(path: Path) -> str:
     """The file's extension, looking through .gz."""
@@ -64,8 +67,13 @@ def _quoting(text: str, separator: str) -> Any:
     return csv.QUOTE_MINIMAL
 
 
-def parse_csv(text: str, separator: str | None = None) -> pd.DataFrame:
-    """Every cell as text, under the names in the first row."""
+def parse_csv(
+    text: str, separator: str | None = None, numbers_are_data: bool = False
+) -> pd.DataFrame:
+    """Every cell as text, under the names in the first row.
+
+    With `numbers_are_data`, a first row of numbers is data, and the columns are x1, x2 and so on.
+    """
     separator = separator or separator_of(text)
     options = {"sep": separator, "quoting": _quoting(text, separator), "na_filter": False}
     try:
@@ -80,6 +88,10 @@ def parse_csv(text: str, separator: str | None = None) -> pd.DataFrame:
     cells = cells.loc[filled.any(axis=1), filled.any(axis=0)]
     if cells.empty:
         raise ValueError("The table is empty")
+    if numbers_are_data and _has_no_header(cells):
+        return cells.set_axis([f"x{i + 1}" for i in range(cells.shape[1])], axis=1).reset_index(
+            drop=True
+        )
     names = pd.Index(cells.iloc[0].str.strip().tolist())
     if (names[1:] == "").any():  # pandas and R leave the first name blank for row labels
         raise ValueError(f"A column has no name. The first line must be the header: {list(names)}")
@@ -87,6 +99,25 @@ def parse_csv(text: str, separator: str | None = None) -> pd.DataFrame:
         raise ValueError(f"Two columns are called {names[names.duplicated()][0]!r}")
     table = cells.iloc[1:].set_axis(names, axis=1)
     return table[(table != list(names)).any(axis=1)].reset_index(drop=True)  # joined files' headers
+
+
+def _has_no_header(cells: pd.DataFrame) -> bool:
+    """Whether every column of numbers starts with one, other than a run like 0, 1, 2."""
+    top = cells.head(50).apply(lambda column: column.str.strip().str.replace(",", "."))
+    is_number, missing = top.apply(lambda column: column.str.fullmatch(_NUMBER)), top.isin(_MISSING)
+    numeric = (is_number | missing).iloc[1:].all() & is_number.iloc[1:].any()
+    if not (numeric.any() and (is_number | missing).iloc[0][numeric].all()):
+        return False
+    first = top.iloc[0][numeric & is_number.iloc[0]]
+    is_run = (
+        len(first) > 1 and first.str.isdigit().all() and (first.map(int).diff().iloc[1:] == 1).all()
+    )
+    all_whole = (
+        top.loc[:, numeric]
+        .apply(lambda column: ~column.str.contains(".", regex=False))
+        .all(axis=None)
+    )
+    return not is_run or (len(first) < 5 and bool(all_whole))
 
 
 def parse_json_lines(text: str) -> pd.DataFrame:
@@ -105,7 +136,8 @@ def parse_json_lines(text: str) -> pd.DataFrame:
 def with_numbers(column: pd.Series) -> pd.Series:
     """Text cells as numbers if they all are. Codes with leading zeros stay text."""
     cells = column.str.strip()
-    missing = cells.isin(["", "NA", "N/A", "NaN", "null", "NULL", "#N/A"])
-    if cells[~missing].str.fullmatch(r"-?(?:0|[1-9][0-9]{0,14})(?:\.[0-9]+)?").all():
-        return pd.to_numeric(cells.mask(missing))
-    return cells.mask(cells == "")
+    missing = cells.isin(_MISSING)
+    if not cells[~missing].str.fullmatch(_NUMBER).all():
+        return cells.mask(cells == "")
+    whole = cells.str.fullmatch(r"[-+]?[0-9]+").all()
+    return cells.mask(missing).astype(object).astype("int64" if whole else "float64")

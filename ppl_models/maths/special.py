@@ -27,6 +27,17 @@ def log(x: float) -> float:
 
 
 @inlined
+def exp(x: float) -> float:
+    """exp x for -700 < x <= 0: write x = n log 2 + r, and sum the series of exp r."""
+    n = np.int32(x * (1 / _LOG_2) - 0.5)
+    r = x - n * _LOG_2
+    series = 1 / 362880 + r * (1 / 3628800 + r * (1 / 39916800 + r * (1 / 479001600)))
+    series = 1 / 120 + r * (1 / 720 + r * (1 / 5040 + r * (1 / 40320 + r * series)))
+    series = 1 + r * (1 + r * (1 / 2 + r * (1 / 6 + r * (1 / 24 + r * series))))
+    return series * np.int64(np.int64(n + 1023) << 52).view(np.float64)
+
+
+@inlined
 def log_gamma(x: float) -> float:
     """log Γ(x) for 0 < x < 1e30: Stirling's series at x + 8, and the recurrence back down."""
     y = x + 8

@@ -53,7 +53,17 @@ class Workers:
         self, function: Callable[[int, int], Result], cumulative_work: np.ndarray
     ) -> list[Result]:
         """Call function(start, stop) on blocks of rows that hold about equal work."""
-        n_blocks = int(np.clip(np.sqrt(cumulative_work[-1] / _LEAST_WORK), 1, _MOST_BLOCKS))
-        n_blocks = 1 << (n_blocks.bit_length() - 1)  # a power of two shares out evenly
-        edges = cut(cumulative_work, n_blocks).tolist()
+        edges = cut(cumulative_work, _n_blocks(cumulative_work[-1])).tolist()
         return self.map(lambda block: function(*block), pairwise(edges))
+
+    def over_equal_rows(
+        self, function: Callable[[int, int], Result], n_rows: int, work_each: float
+    ) -> list[Result]:
+        """`over_rows` for rows that all hold the same work."""
+        n = min(_n_blocks(n_rows * work_each), max(n_rows, 1))
+        return self.map(lambda i: function(n_rows * i // n, n_rows * (i + 1) // n), range(n))
+
+
+def _n_blocks(work: float) -> int:
+    """A power of two, which shares out evenly."""
+    return 1 << (min(max(int((work / _LEAST_WORK) ** 0.5), 1), _MOST_BLOCKS).bit_length() - 1)

@@ -1,0 +1,1 @@
+"""Closed forms, and NUTS as the generic sampler."""

@@ -1,0 +1,106 @@
+"""The driver of closed forms, and maximum-likelihood PPCA (Tipping and Bishop, 1999).
+
+With the eigenvalues λ_1 ≥ ... ≥ λ_D and eigenvectors U of the covariance (divisor N),
+
+    σ² = the mean of the D - K discarded eigenvalues,    W = U_K (Λ_K - σ² I)^½
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.linalg import eigh
+from scipy.sparse.linalg import LinearOperator, eigsh, svds
+
+from inference.algorithm import Algorithm
+from inference.results.factor_posterior import point_posterior
+from inference.run import Outcome, Posterior, Run, history_table
+from ppl_models.data.table import Covariance, Table
+from ppl_models.factors import MOST_COVARIANCE_FEATURES, PPCA, has_covariance
+from ppl_models.maths.normal_wishart import LOG_2PI
+
+
+def solve(algorithm: Any, engine: Any, run: Run) -> Outcome:
+    posterior, objective = algorithm.solve()
+    history = history_table([objective], [run.clock.seconds()])
+    return Outcome(posterior, history, "solved in closed form", True)
+
+
+@dataclass
+class PrincipalAxes(Algorithm):
+    model: PPCA
+    data: Table | Covariance
+
+    @staticmethod
+    def refusal(model: PPCA, data: Table | Covariance) -> str | None:
+        return None if data.complete else "there is no closed form with missing cells. Use EM()"
+
+    def solve(self) -> tuple[Posterior, float]:
+        (mean, variances), rank, n_features = (
+            self.data.moments,
+            self.model.rank,
+            self.data.n_features,
+        )
+        values, vectors = self._leading_eigenpairs()
+        discarded = max(variances.sum() - values.sum(), 0)
+        floor = self.model.noise_floor * np.square(np.array(self.model.scale)[0])
+        noise = max(discarded / (n_features - rank) if rank < n_features else 0, floor)
+        fitted = np.maximum(values, noise)
+        log_determinant = np.log(fitted).sum() + (n_features - rank) * np.log(noise)
+        misfit = np.sum(values / fitted) + discarded / noise
+        log_likelihood = -len(self.data) * (n_features * LOG_2PI + log_determinant + misfit) / 2
+        parameters = {
+            "offset": mean,
+            "loadings": vectors * np.sqrt(fitted - noise),
+            "noise_variance": np.array(noise),
+        }
+        return point_posterior(parameters), float(log_likelihood)
+
+    def _leading_eigenpairs(self) -> tuple[np.ndarray, np.ndarray]:
+        """From the smaller of XᵀX and X Xᵀ; by Lanczos if X is sparse, or large both ways."""
+        data, rank, n_features = self.data, self.model.rank, self.data.n_features
+        if has_covariance(data):
+            return _largest(data.covariance, rank)
+        assert isinstance(data, Table)
+        x, mean, smaller = data.values, data.moments[0], min(data.values.shape)
+        if (
+            (data.is_sparse or smaller > MOST_COVARIANCE_FEATURES)
+            and 2 * rank < smaller
+            and data.moments[1].any()
+        ):
+            # Centring a sparse matrix would fill it, so products subtract the mean instead.
+            centred = (
+                x - mean
+                if not data.is_sparse
+                else LinearOperator(
+                    x.shape,
+                    matvec=lambda v: x @ v - mean @ v,
+                    rmatvec=lambda u: x.T @ u.ravel() - mean * u.sum(),
+                    dtype=np.float64,
+                )
+            )
+            _, singular, vectors = svds(
+                centred, rank, v0=np.random.default_rng(0).normal(size=smaller)
+            )
+            return singular**2 / len(data), vectors.T
+        centred, kept = data.dense().values - mean, min(rank, smaller)
+        if len(data) > n_features:
+            return _largest(centred.T @ centred / len(data), rank)
+        values, left = _largest(centred @ centred.T, kept)
+        vectors = centred.T @ left / np.sqrt(values.clip(1e-300))
+        vectors[:, values <= 1e-14 * values.max()] = 0
+        return np.pad(values.clip(0) / len(data), (0, rank - kept)), np.pad(
+            vectors, ((0, 0), (0, rank - kept))
+        )
+
+
+def _largest(matrix: np.ndarray, n: int) -> tuple[np.ndarray, np.ndarray]:
+    """The n largest eigenvalues and their vectors. For a few of many, Lanczos is quicker."""
+    size = len(matrix)
+    if size < max(300, 10 * n) or matrix.trace() == 0:
+        return eigh(matrix, subset_by_index=(size - n, size - 1))
+    unit = matrix.trace() / size  # its test of convergence is not free of scale
+    values, vectors = eigsh(
+        matrix / unit, n, which="LA", v0=np.random.default_rng(0).normal(size=size)
+    )
+    return values * unit, vectors

@@ -1,0 +1,94 @@
+"""Pyro's No-U-Turn sampler on any model, with its discrete variables summed out.
+
+It runs as a sampler under the Gibbs driver, so starts, alignment, thinning and diagnostics are
+those of Gibbs. Chains run one after another, because Pyro's state belongs to the whole process.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
+
+import numpy as np
+import pyro
+import torch
+
+from inference.gibbs.driver import Recorder, sample
+from inference.run import Outcome, Posterior, Run
+from inference.svi.isolation import isolated_pyro
+from ppl_models.maths.workers import Workers
+
+
+class Sites(Protocol):
+    """Between a model's Pyro sites and the draws that its fit records."""
+
+    model: Any
+    data: Any
+    bytes_per_draw: int
+
+    def start_sites(self, rng: np.random.Generator) -> dict[str, np.ndarray]: ...
+
+    def state_from(self, sites: dict[str, torch.Tensor], rng: np.random.Generator) -> Any: ...
+
+    def recorder(self, state: Any, n_stored: int) -> Recorder: ...
+
+
+@dataclass
+class State:
+    kernel: Any
+    position: dict[str, torch.Tensor]  # unconstrained
+    draw: Any = None
+
+
+@dataclass
+class _NoUTurn:
+    sites: Sites
+    warmup: int
+    bytes_per_draw: int
+
+    def init(self, rng: np.random.Generator) -> State:
+        start = {name: torch.tensor(value) for name, value in self.sites.start_sites(rng).items()}
+        strategy = pyro.infer.autoguide.init_to_value(values=start)
+        kernel = pyro.infer.NUTS(
+            self.sites.model.model, init_strategy=strategy, max_plate_nesting=1
+        )
+        kernel.setup(self.warmup, self.sites.data, marginal=True)
+        return State(kernel, kernel.initial_params)
+
+    def step(self, state: State, rng: np.random.Generator) -> float:
+        """Returns the log density in the unconstrained space."""
+        state.position = state.kernel.sample(state.position)
+        values = {n: state.kernel.transforms[n].inv(x.detach()) for n, x in state.position.items()}
+        state.draw = self.sites.state_from(values, rng)
+        return -float(state.kernel._potential_energy_last)
+
+    def recorder(self, state: State, n_stored: int) -> "_WithDivergences":
+        return _WithDivergences(self.sites.recorder(state.draw, n_stored), state.kernel, [])
+
+
+@dataclass
+class _WithDivergences:
+    inner: Recorder
+    kernel: Any
+    counts: list[int]
+
+    def add(self, state: State, store: bool) -> None:
+        self.inner.add(state.draw, store)
+        self.counts.append(len(self.kernel.diagnostics()["divergences"]))
+
+    def posterior(self) -> Posterior:
+        posterior = self.inner.posterior()
+        posterior.trace["diverging"] = (
+            ("chain", "draw"),
+            np.diff(self.counts, prepend=0).astype(np.int8)[None],
+        )
+        return posterior
+
+
+def sample_with_nuts(sites: Sites, engine: Any, run: Run) -> Outcome:
+    seed = int(np.random.default_rng(run.seed).integers(2**63))
+    # One thread: a trajectory would magnify the rounding that varies with their number.
+    with isolated_pyro(seed, threads=1), Workers(1) as in_turn:
+        return sample(
+            _NoUTurn(sites, engine.warmup, sites.bytes_per_draw),
+            engine,
+            replace(run, workers=in_turn),
+        )

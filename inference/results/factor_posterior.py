@@ -1,0 +1,63 @@
+"""How the posterior of PPCA or factor analysis is laid out."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from inference.run import Posterior, one_chain, point_estimate
+from ppl_models.factors import FactorModel
+
+
+def axes_of(shared_noise: bool) -> dict[str, tuple[str, ...]]:
+    return {
+        "offset": ("feature",),
+        "loadings": ("feature", "component"),
+        "noise_variance": () if shared_noise else ("feature",),
+        "rotation": ("raw_component", "component"),  # aligned loadings = raw loadings @ rotation
+    }
+
+
+def in_data_units(
+    model: FactorModel, weights: np.ndarray, precisions: np.ndarray
+) -> dict[str, np.ndarray]:
+    """From (W, μ) side by side and the noise precisions, in standard units."""
+    sites = {
+        "standard_offset": weights[:, -1],
+        "standard_loadings": weights[:, :-1],
+        "standard_precision": precisions,
+    }
+    parameters = model.parameters(sites)
+    return parameters | {
+        "noise_variance": parameters["noise_variance"][0 if model.shared_noise else slice(None)]
+    }
+
+
+def point_posterior(
+    parameters: dict[str, np.ndarray], path: list[dict[str, np.ndarray]] | None = None
+) -> Posterior:
+    return point_estimate(parameters, axes_of(parameters["noise_variance"].ndim == 0), path)
+
+
+def variational_posterior(
+    model: FactorModel, weights: np.ndarray, roots: np.ndarray, shape: np.ndarray, rate: np.ndarray
+) -> Posterior:
+    """q(W, μ), with covariances rootsᵀ roots, and q(noise precision), in standard units."""
+    means = point_posterior(in_data_units(model, weights, (shape - 1).clip(1e-3) / rate)).means
+    states = one_chain(
+        row_means=(("feature", "column"), weights),
+        row_roots=(("feature", "root", "column"), roots),
+        noise_shape=(("noise",), shape),
+        noise_rate=(("noise",), rate),
+        rotation=(axes_of(True)["rotation"], np.eye(model.rank)),
+    )
+    return Posterior(means, states)
+
+
+def draw_from_q(model: FactorModel, states: xr.Dataset, rng: np.random.Generator) -> dict[str, Any]:
+    q = {name: array.values[0] for name, array in states.items()}
+    weights = q["row_means"] + np.einsum(
+        "dji,dj->di", q["row_roots"], rng.standard_normal(q["row_means"].shape)
+    )
+    draw = in_data_units(model, weights, rng.gamma(q["noise_shape"], 1 / q["noise_rate"]))
+    return draw | {"loadings": draw["loadings"] @ q["rotation"]}

@@ -1,0 +1,251 @@
+"""The queries on fitted PPCA and factor analysis."""
+
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy.special import chdtrc
+
+from inference.results import rotations
+from inference.results.alignment import procrustes
+from inference.results.diagnostics import Monitored
+from inference.results.factor_posterior import draw_from_q
+from inference.results.tabular import Draw, Evaluator, TableFit
+from inference.run import Posterior
+from ppl_models.data.table import Covariance, Table, row_blocks
+from ppl_models.factors import FactorModel
+from ppl_models.maths.factor_step import Loadings, factor_posterior
+from ppl_models.maths.normal_wishart import LOG_2PI
+from ppl_models.maths.workers import Workers
+
+_LEAST_SIGNAL = 0.01
+
+
+class FactorFit(TableFit):
+    """`mean` has `offset`, `loadings` and `noise_variance`. `transform` gives E[z | x].
+
+    Loadings are rotated so that Wᵀ Ψ⁻¹ W is diagonal and falling. In each column, the first loading
+    that is at least 0.55 of the largest in size, in standard units, is positive.
+    """
+
+    model: FactorModel
+    data: Table | Covariance
+
+    def reconstruct(self, data: Any) -> pd.DataFrame:
+        """E[μ + W z | x]: each row without its noise, missing cells included."""
+        table = self.prepare(data)
+        signal = self._average(table, "signal", self._predictive(range(self.n_chains)))[1]
+        return pd.DataFrame(signal, table.index, table.columns)
+
+    @property
+    def effective_rank(self) -> int:
+        """Components whose variance is over 1% of the noise's. The rank that `ard` picks."""
+        return int(np.sum(np.sum(self._loadings**2 / self._noise[:, None], axis=0) > _LEAST_SIGNAL))
+
+    @property
+    def uniquenesses(self) -> pd.Series:
+        """The share of each feature's fitted variance that is noise."""
+        return pd.Series(self._noise / self._variances, self.data.columns, name="uniqueness")
+
+    def rotate(self, method: str = "varimax") -> rotations.Rotated:
+        """`loadings` on the correlation scale, and factor `correlations`: "varimax" or "promax"."""
+        return rotations.rotate(
+            self._by_feature(self._loadings / np.sqrt(self._variances)[:, None]), method
+        )
+
+    @property
+    def n_parameters(self) -> int:
+        d, k = self._loadings.shape
+        return d + d * k - k * (k - 1) // 2 + (1 if self.model.shared_noise else d)
+
+    @cached_property
+    def log_likelihood(self) -> float:
+        if isinstance(self.data, Table):
+            return super().log_likelihood
+        gap, fitted = self._mean_draw["offset"], self._covariance
+        misfit = np.trace(np.linalg.solve(fitted, self.data.covariance + np.outer(gap, gap)))
+        return float(
+            -len(self.data) * (len(gap) * LOG_2PI + np.linalg.slogdet(fitted)[1] + misfit) / 2
+        )
+
+    @classmethod
+    def arrange(cls, model: FactorModel, data: Any, posterior: Posterior) -> Posterior:
+        """Rotate every chain onto the best one, and then all into the canonical orientation."""
+        scale = np.array(model.scale)
+
+        def turned(rotation: np.ndarray) -> Posterior:
+            def turn(array: xr.DataArray) -> xr.DataArray:
+                if "component" not in array.dims:
+                    return array
+                return array.copy(
+                    data=array.values @ np.expand_dims(rotation, tuple(range(1, array.ndim - 2)))
+                )
+
+            return Posterior(posterior.means.map(turn), posterior.states.map(turn), posterior.trace)
+
+        loadings = posterior.means["loadings"].values / scale[:, None]
+        onto_best = np.array([procrustes(own, loadings[posterior.best_chain]) for own in loadings])
+        used = cls.agreeing(turned(onto_best)) if len(loadings) > 1 else [0]
+        noise = posterior.means["noise_variance"].values[used].mean(axis=0) / scale**2
+        return turned(
+            onto_best @ rotations.canonical((loadings @ onto_best)[used].mean(axis=0), noise)
+        )
+
+    @staticmethod
+    def similarities(first: xr.Dataset, second: xr.Dataset) -> np.ndarray:
+        """The cosine between columns, in units of the noise. Those within it count as alike."""
+        unit = np.sqrt(first["noise_variance"].values).reshape(-1, 1)
+        a, b = first["loadings"].values / unit, second["loadings"].values / unit
+        lengths = np.outer(
+            *(np.sqrt(np.square(x).sum(axis=0) + 10 * _LEAST_SIGNAL) for x in (a, b))
+        )
+        return ((a.T @ b + 10 * _LEAST_SIGNAL) / lengths).clip(0, 1)
+
+    @property
+    def _loadings(self) -> np.ndarray:
+        return self._mean_draw["loadings"]
+
+    @property
+    def _noise(self) -> np.ndarray:
+        return np.full(len(self._loadings), self._mean_draw["noise_variance"])
+
+    @property
+    def _variances(self) -> np.ndarray:
+        return np.square(self._loadings).sum(axis=1) + self._noise
+
+    @property
+    def _covariance(self) -> np.ndarray:
+        return self._loadings @ self._loadings.T + np.diag(self._noise)
+
+    def _by_feature(self, values: np.ndarray) -> pd.DataFrame:
+        return pd.DataFrame(values, self.data.columns).rename_axis(columns="component")
+
+    def _evaluator(self, rows: np.ndarray, want: str | None, workers: Workers) -> Evaluator:
+        gaps, centre = np.isnan(rows), self._mean_draw["offset"]
+        centred, incomplete = np.where(gaps, 0, rows - centre), gaps.any(axis=1)
+        groups: list[Any] = [(np.flatnonzero(~incomplete), None)]
+        for block in row_blocks(
+            incomplete.sum(), self.model.rank * max(self.model.rank, rows.shape[1])
+        ):
+            places = np.flatnonzero(incomplete)[block]
+            groups.append((places, 1.0 - gaps[places]))
+        groups = [(places, centred[places], seen) for places, seen in groups]
+
+        def evaluate(draw: Draw) -> list[np.ndarray]:
+            w, noise = draw["loadings"], np.full(len(centre), draw["noise_variance"])
+            loadings = Loadings.at(np.column_stack([w, draw["offset"] - centre]), 1 / noise)
+            densities, z = np.empty(len(rows)), np.empty((len(rows), w.shape[1]))
+            variances = np.empty(rows.shape if want == "cells" else 0)
+            for places, x, seen in groups:
+                own = factor_posterior(x, np.ones(len(x)), seen, loadings)
+                densities[places], z[places] = own.log_densities + own.log_constants, own.means
+                if want == "cells":
+                    variances[places] = np.square(own.roots @ w.T).sum(axis=1) + noise
+            if want in (None, "hidden"):
+                return [densities, z][: 1 + bool(want)]
+            return [densities, draw["offset"] + z @ w.T, variances][: 2 + (want == "cells")]
+
+        return evaluate
+
+    def _draw_from_q(self, rng: np.random.Generator) -> Draw:
+        return draw_from_q(self.model, self.posterior.states, rng)
+
+    def _draw_rows(self, draw: Draw, n: int, rng: np.random.Generator) -> np.ndarray:
+        signal = draw["offset"] + rng.standard_normal((n, self.model.rank)) @ draw["loadings"].T
+        return rng.normal(signal, np.sqrt(draw["noise_variance"]))
+
+    def _unaligned(self, draws: xr.Dataset) -> xr.Dataset:
+        if "rotation" not in draws:
+            return draws
+        return draws.assign(
+            loadings=draws["loadings"].copy(
+                data=draws["loadings"].values @ draws["rotation"].values.mT
+            )
+        )
+
+    def _monitored(self) -> list[Monitored]:
+        return [
+            self._monitor(str(name), self._parameter_draws[name]) for name in self.posterior.means
+        ]
+
+
+class PPCAFit(FactorFit):
+    """With classical PCA, read off the loadings. Under `ClosedForm` it is exactly that."""
+
+    @cached_property
+    def components(self) -> pd.DataFrame:
+        """The principal axes: orthonormal columns, in the order of the loadings."""
+        axes = np.linalg.qr(self._loadings).Q
+        return self._by_feature(axes * rotations.signs(axes))
+
+    @property
+    def explained_variance(self) -> pd.Series:
+        """The variance along each axis, with divisor N."""
+        variances = np.square(self._loadings).sum(axis=0) + self._noise[0]
+        return pd.Series(variances, name="explained_variance").rename_axis("component")
+
+    @property
+    def explained_variance_ratio(self) -> pd.Series:
+        return (self.explained_variance / self._variances.sum()).rename("explained_variance_ratio")
+
+    def project(self, data: Any) -> pd.DataFrame:
+        """Coordinates along the principal axes. Missing cells are imputed first."""
+        table, axes = self.prepare(data), self.components.to_numpy()
+        if table.is_sparse:
+            scores = table.values @ axes - self._mean_draw["offset"] @ axes
+        else:
+            scores = (self.impute(table).to_numpy() - self._mean_draw["offset"]) @ axes
+        return pd.DataFrame(scores, table.index).rename_axis(columns="component")
+
+    def reconstruct(self, data: Any, orthogonal: bool = False) -> pd.DataFrame:
+        """E[μ + W z | x]; or with `orthogonal`, PCA's projection, which shrinks nothing."""
+        if not orthogonal:
+            return super().reconstruct(data)
+        return self.project(data) @ self.components.T + self._mean_draw["offset"]
+
+    def overview(self) -> str:
+        shares = ", ".join(f"{share:.1%}" for share in self.explained_variance_ratio)
+        axes = self.components.to_string(max_rows=40, float_format="{:.3f}".format)
+        noise = f"Noise variance: {self._noise[0]:.4g}"
+        return f"Principal axes\n{axes}\n\nVariance explained: {shares}. {noise}"
+
+
+class ChiSquare(NamedTuple):
+    statistic: float
+    dof: int
+    p_value: float
+
+
+class FactorAnalysisFit(FactorFit):
+    @property
+    def heywood_cases(self) -> list[Any]:
+        """Features whose noise variance is at EM's floor: the factors explain them wholly."""
+        floor = self.model.noise_floor * np.square(np.array(self.model.scale))
+        return list(self.data.columns[self._noise < 1.02 * floor].tolist())
+
+    def chi_square(self) -> ChiSquare:
+        """The likelihood-ratio test that the factors suffice, with Bartlett's correction.
+
+        It is meant for EM's fit, and needs complete data.
+        """
+        (d, k), n = self._loadings.shape, len(self.data)
+        dof = ((d - k) ** 2 - d - k) // 2
+        if dof < 1:
+            raise ValueError(f"{k} factors for {d} features leave no degrees of freedom to test")
+        if not self.data.complete or n <= d:
+            raise ValueError("The test needs complete rows, and more rows than features")
+        sample = (
+            self.data.dense().covariance if isinstance(self.data, Table) else self.data.covariance
+        )
+        ratio = np.linalg.solve(self._covariance, sample)
+        statistic = (n - 1 - (2 * d + 5) / 6 - 2 * k / 3) * (
+            ratio.trace() - np.linalg.slogdet(ratio)[1] - d
+        )
+        return ChiSquare(float(statistic), dof, float(chdtrc(dof, max(statistic, 0))))
+
+    def overview(self) -> str:
+        table = self.rotate().loadings.assign(uniqueness=self.uniquenesses)
+        text = table.to_string(max_rows=40, float_format="{:.3f}".format)
+        return f"Varimax loadings, on the correlation scale\n{text}"

@@ -1,0 +1,133 @@
+"""The queries on a fitted Gaussian mixture."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from inference.results.alignment import arrange_labels, as_visited
+from inference.results.diagnostics import Monitored
+from inference.results.tabular import Draw, Evaluator, TableFit
+from inference.run import Posterior
+from ppl_models.data.table import Table
+from ppl_models.gmm import GaussianMixture, draw_rows
+from ppl_models.maths.mixture_step import MixtureRows
+from ppl_models.maths.normal_wishart import Components, NormalWishart, log_overlaps, to_matrices
+from ppl_models.maths.random import draw_dirichlet
+from ppl_models.maths.workers import Workers
+
+AXES: dict[str, tuple[str, ...]] = {
+    "weights": ("component",),
+    "means": ("component", "feature"),
+    "blocks": ("component", "block", "block_row", "block_column"),  # of the covariances
+    "labels": ("component",),
+}
+_EMPTY = 0.01
+
+
+class MixtureFit(TableFit):
+    """`mean` has `weights`, `means` and `covariances`. Components go by falling weight."""
+
+    model: GaussianMixture
+    data: Table
+
+    def responsibilities(self, data: Any) -> pd.DataFrame:
+        """Each row's predictive probability of each component. The same as `transform`."""
+        return self.transform(data)
+
+    def predict(self, data: Any) -> pd.Series:
+        """Each row's likeliest component."""
+        r = self.transform(data)
+        return pd.Series(r.to_numpy().argmax(axis=1), r.index, name="component")
+
+    @property
+    def n_parameters(self) -> int:
+        k, d = self.model.n_components, self.data.n_features
+        triangle = d * (d + 1) // 2
+        shape = {"full": k * triangle, "tied": triangle, "diagonal": k * d, "spherical": k}
+        return k - 1 + k * d + shape[self.model.covariance]
+
+    def overview(self) -> str:
+        means = self.mean["means"].to_pandas()
+        sds = np.sqrt(np.einsum("kii->ki", self.mean["covariances"].values))
+        cells = (
+            means.map("{:.4g}".format)
+            + " ± "
+            + pd.DataFrame(sds, columns=means.columns).map("{:.3g}".format)
+        )
+        weights = self.mean["weights"].to_pandas().map("{:.1%}".format).rename("(weight)")
+        table = pd.concat([weights, cells], axis=1).T.rename_axis(columns="component")
+        return f"Means and standard deviations\n{table.to_string(max_rows=40)}"
+
+    @classmethod
+    def arrange(cls, model: GaussianMixture, data: Table, posterior: Posterior) -> Posterior:
+        return arrange_labels(cls, posterior, "weights", np.zeros(model.n_components))
+
+    @staticmethod
+    def similarities(first: xr.Dataset, second: xr.Dataset) -> np.ndarray:
+        """The overlap ∫ sqrt(p q) of two components. Those of under 1% count as alike."""
+        overlaps = np.exp(
+            log_overlaps(*((x["means"].values, x["blocks"].values) for x in (first, second)))
+        )
+        return np.where(
+            (first["weights"].values[:, None] < _EMPTY) & (second["weights"].values < _EMPTY),
+            np.maximum(overlaps, 0.9),
+            overlaps,
+        )
+
+    def _evaluator(self, rows: np.ndarray, want: str | None, workers: Workers) -> Evaluator:
+        laid_out = MixtureRows(rows, np.ones(len(rows)))
+
+        def evaluate(draw: Draw) -> list[np.ndarray]:
+            components = Components.at(draw["weights"], draw["means"], draw["blocks"])
+            densities, r, cells = laid_out.posterior(components, workers)
+            return [densities, *{None: [], "hidden": [r], "cells": list(cells)}[want]]
+
+        return evaluate
+
+    def _predictive(self, chains: Any) -> list[Draw]:
+        """The draws' weights are scaled to average to the posterior mean, which is known better."""
+        draws, target = (
+            super()._predictive(chains),
+            self.posterior.means["weights"].values[list(chains)].mean(axis=0),
+        )
+        weights = np.array([draw["weights"] for draw in draws]).clip(1e-300)
+        for _ in range(10):
+            weights *= target / weights.mean(axis=0).clip(1e-300)
+            weights /= weights.sum(axis=1, keepdims=True)
+        return [draw | {"weights": own} for draw, own in zip(draws, weights, strict=True)]
+
+    def _draw_from_q(self, rng: np.random.Generator) -> Draw:
+        means, blocks, states = (
+            self._mean_draw["means"],
+            self._mean_draw["blocks"],
+            self.posterior.states.variables,
+        )
+        concentration, counts, dof = (
+            states[name].values[0] for name in ("concentration", "mean_count", "dof")
+        )
+        scale = blocks * (dof - blocks.shape[-1] - 1)[:, None, None, None]
+        means, blocks = NormalWishart(self.model.covariance, means, counts, dof, scale).draw(rng)
+        return {"weights": draw_dirichlet(rng, concentration), "means": means, "blocks": blocks}
+
+    def _draw_rows(self, draw: Draw, n: int, rng: np.random.Generator) -> np.ndarray:
+        return draw_rows(rng, n, draw["weights"], draw["means"], draw["blocks"])[0]
+
+    def _public(self, dataset: xr.Dataset) -> xr.Dataset:
+        blocks = dataset["blocks"]
+        covariances = (*blocks.dims[:-3], "feature", "feature_2"), to_matrices(blocks.values)
+        return dataset.drop_vars("blocks").assign(covariances=covariances)
+
+    def _unaligned(self, draws: xr.Dataset) -> xr.Dataset:
+        return as_visited(draws, draws["labels"]) if "labels" in draws else draws
+
+    def _monitored(self) -> list[Monitored]:
+        draws = self._parameter_draws
+        variances = np.einsum("...ii->...i", draws["blocks"].values).reshape(draws["means"].shape)
+        named = {
+            "weights": draws["weights"],
+            "means": draws["means"],
+            "variances": draws["means"].copy(data=variances),
+        }
+        return [self._monitor(name, values) for name, values in named.items()]

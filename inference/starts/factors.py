@@ -1,0 +1,159 @@
+"""Where the engines of PPCA and factor analysis begin, and the conjugate updates that they share.
+
+The default start is the principal axes, with missing cells at their columns' means. Everything here
+is in standard units, (x - mean) / scale.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from inference.algorithm import Algorithm
+from inference.gibbs.recorder import ParameterRecorder
+from inference.results.alignment import procrustes
+from inference.results.factor_posterior import axes_of, in_data_units
+from inference.starts.given import given_start
+from ppl_models.data.table import Covariance, Table
+from ppl_models.factors import RELEVANCE_RATE, RELEVANCE_SHAPE, FactorModel, has_covariance
+from ppl_models.maths.factor_step import FactorRows, Loadings, Statistics
+from ppl_models.maths.linear import whiteners
+
+_MOST_ROWS = 2000
+
+
+@dataclass
+class FactorProblem(Algorithm):
+    """What every algorithm for these models is built from."""
+
+    model: FactorModel
+    data: Table | Covariance
+
+    def __post_init__(self) -> None:
+        self.mean, self.scale = np.array(self.model.mean), np.array(self.model.scale)
+        self.rank, self.n_features, self.n_observations = (
+            self.model.rank,
+            len(self.mean),
+            len(self.data),
+        )
+        shapes = {
+            "offset": self.mean.shape,
+            "loadings": (self.n_features, self.rank),
+            "noise_variance": self.mean.shape,
+        }
+        self.given = given_start(self.engine.init, shapes, "loadings")
+        if self.given and np.min(self.given.get("noise_variance", 1)) <= 0:
+            raise ValueError("init's noise_variance must be positive")
+        self.bytes_per_draw = 8 * (self.n_features * (self.rank + 2) + self.rank**2)
+
+    @cached_property
+    def rows(self) -> FactorRows:
+        return FactorRows(self.data, self.mean, self.scale, has_covariance(self.data))
+
+    @cached_property
+    def log_jacobian(self) -> float:
+        """Turns a log likelihood in standard units into one in the data's."""
+        return float(-self.rows.counts @ np.log(self.scale))
+
+    def start(self, rng: np.random.Generator) -> Loadings:
+        """As `engine.init` asks."""
+        model, shape = self.model, (self.n_features, self.rank)
+        offset, variance = self.rows.moments()
+        noise = np.maximum(variance / 2, 1e-3)
+        if self.given is not None:
+            loadings = self.given["loadings"] / self.scale[:, None]
+            offset = (
+                self.given.get("offset", self.mean + offset * self.scale) - self.mean
+            ) / self.scale
+            noise = self.given.get("noise_variance", noise * self.scale**2) / self.scale**2
+        elif self.engine.init == "prior":
+            loadings, offset = (
+                rng.normal(0, model.loading_sd, shape),
+                rng.normal(0, model.offset_sd, shape[0]),
+            )
+            noise = model.noise_scale / rng.gamma(
+                model.noise_shape, size=1 if model.shared_noise else shape[0]
+            )
+        elif self.engine.init == "random":
+            loadings = rng.normal(0, 0.3, shape)
+        else:
+            loadings, noise = self._principal_axes(offset, variance, noise, rng)
+        noise = np.full(shape[0], noise.mean() if model.shared_noise else noise)
+        return Loadings.at(np.column_stack([loadings, offset]), 1 / noise.clip(model.noise_floor))
+
+    def row_posterior(
+        self, statistics: Statistics, precisions: np.ndarray, relevance: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each w̃_d is Normal. Returns the means, and U with UᵀU the covariance."""
+        prior = np.diag(np.append(relevance, self.model.offset_sd**-2))
+        roots, _ = whiteners(prior + precisions[:, None, None] * statistics.zz)
+        return np.einsum(
+            "dji,dj->di", roots, np.einsum("dij,dj->di", roots, precisions[:, None] * statistics.xz)
+        ), roots
+
+    def pooled(self, values: np.ndarray) -> np.ndarray:
+        """Values by feature, added up if the features share their noise."""
+        return values.sum(keepdims=True) if self.model.shared_noise else values
+
+    def noise_posterior(
+        self, statistics: Statistics, loadings: Loadings
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The shape and rate of each noise precision's Gamma."""
+        residuals = self.pooled(self.rows.residuals(statistics, loadings))
+        return self.model.noise_shape + self.pooled(
+            self.rows.counts
+        ) / 2, self.model.noise_scale + residuals / 2
+
+    def relevance_posterior(self, squares: np.ndarray) -> tuple[float, np.ndarray]:
+        """The shape and rate of each τ_k's Gamma, given Σ_d W_dk²."""
+        return RELEVANCE_SHAPE + self.n_features / 2, RELEVANCE_RATE + squares / 2
+
+    def recorder(self, state: Any, n_stored: int) -> ParameterRecorder:
+        pivot = state.draw.weights[:, :-1]
+
+        def aligned(state: Any) -> dict[str, np.ndarray]:
+            rotation = procrustes(state.draw.weights[:, :-1], pivot)
+            draw = in_data_units(self.model, *state.draw[:2])
+            return draw | {"loadings": draw["loadings"] @ rotation, "rotation": rotation}
+
+        return ParameterRecorder(aligned, axes_of(self.model.shared_noise))
+
+    def _principal_axes(
+        self, offset: np.ndarray, variance: np.ndarray, noise: np.ndarray, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The best loadings for a guess at the noise. Factor analysis varies the guess."""
+        rows, rank = self.rows, self.rank
+        some = rng.permutation(len(rows.incomplete))[:_MOST_ROWS]
+        gappy = (
+            (rows.incomplete[some] - offset)
+            * rows.seen[some]
+            * np.sqrt(len(rows.incomplete) / max(len(some), 1))
+        )
+        centred = np.vstack([rows.complete - np.outer(rows.ones, offset), gappy]) / np.sqrt(
+            rows.counts
+        )
+        unit = (
+            np.ones(len(noise))
+            if self.model.shared_noise
+            else np.sqrt(noise * rng.uniform(0.6, 1.4, len(noise)))
+        )
+        values, vectors = _leading_pairs(centred / unit, rank, rng)
+        level = 1.0
+        if self.model.shared_noise:
+            level = max((variance.sum() - values.sum()) / max(self.n_features - rank, 1), 1e-6)
+        return unit[:, None] * vectors * np.sqrt(
+            np.maximum(values - level, level / 100)
+        ), level * unit**2
+
+
+def _leading_pairs(
+    matrix: np.ndarray, rank: int, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Eigenvalues and eigenvectors of matrixᵀ matrix, roughly, by subspace iteration."""
+    basis = rng.standard_normal((matrix.shape[1], min(rank + 10, matrix.shape[1])))
+    for _ in range(4):
+        basis = np.linalg.qr(matrix.T @ (matrix @ basis)).Q
+    projected = matrix @ basis
+    values, vectors = np.linalg.eigh(projected.T @ projected)
+    return values[::-1][:rank], basis @ vectors[:, ::-1][:, :rank]

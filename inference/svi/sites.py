@@ -1,0 +1,120 @@
+"""Models of tables under SVI and NUTS: between their Pyro sites and the parameters of a fit."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyro
+import torch
+from torch.distributions import biject_to, constraints
+
+from inference.run import Posterior
+from inference.starts.factors import FactorProblem
+from inference.starts.gmm import MixtureProblem, Parameters
+from inference.svi.driver import Programs
+from ppl_models.data.table import Covariance
+from ppl_models.maths.factor_step import Loadings
+from ppl_models.maths.normal_wishart import to_blocks
+from ppl_models.programs import unconstrained
+
+_DRAWS = 400
+_BYTES = 64e6
+
+
+class Drawn(NamedTuple):
+    """What the models' recorders read of a state."""
+
+    draw: Parameters | Loadings
+
+
+class NormalGuide:
+    """For a guide that gives every global site a `loc` and a `scale`."""
+
+    least_steps = 600  # the scales, and the noise in the locs, take that long to settle
+    model: Any
+    data: Any
+    engine: Any
+    bytes_per_draw: int
+    start_sites: Callable[..., dict[str, np.ndarray]]
+    state_from: Callable[..., Any]
+    recorder: Callable[..., Any]
+
+    @staticmethod
+    def defaults(model: Any, data: Any) -> dict[str, Any]:
+        return {"steps": 3000, "batch_size": 4096, "learning_rate": 0.05, "tol": 1e-6}
+
+    @staticmethod
+    def refusal(model: Any, data: Any) -> str | None:
+        return (
+            "it needs rows, not a covariance matrix. Use EM()"
+            if isinstance(data, Covariance)
+            else None
+        )
+
+    def init(self, rng: np.random.Generator) -> dict[str, tuple[np.ndarray, Any]]:
+        sites = self.start_sites(rng)
+        self.names = list(sites)
+        locs = {
+            name: unconstrained(value, self.model.support(name)).numpy()
+            for name, value in sites.items()
+        }
+        return {f"{name}_loc": (loc, constraints.real) for name, loc in locs.items()}
+
+    def programs(self) -> Programs:
+        if self.engine.guide == "mle":
+            return Programs(self._likelihood, lambda *_, **__: None)
+        if self.engine.guide == "encoder":
+            return Programs(self.model.model, self.model.encoder_guide, marginal=False)
+        return Programs(self.model.model, self.model.guide)
+
+    def posterior(self, parameters: dict[str, np.ndarray], rng: np.random.Generator) -> Posterior:
+        def draw() -> Any:
+            sites = {}
+            for name in self.names:
+                value = rng.normal(parameters[f"{name}_loc"], parameters.get(f"{name}_scale", 0.0))
+                sites[name] = biject_to(self.model.support(name))(torch.tensor(value))
+            return self.state_from(sites, rng)
+
+        n_draws = (
+            1
+            if self.engine.guide == "mle"
+            else int(np.clip(_BYTES / self.bytes_per_draw, 20, _DRAWS))
+        )
+        recorder = self.recorder(draw(), n_draws)
+        for _ in range(n_draws):
+            recorder.add(draw(), store=True)
+        return recorder.posterior()
+
+    def _likelihood(self, *arguments: Any, **options: Any) -> None:
+        """The model at the `loc`s, with the priors hidden from the loss."""
+        values = {n: biject_to(self.model.support(n))(pyro.param(f"{n}_loc")) for n in self.names}
+        with pyro.poutine.block(hide=self.names), pyro.poutine.condition(data=values):
+            self.model.model(*arguments, **options)
+
+
+class MixtureSites(NormalGuide, MixtureProblem):
+    guides = ("mle",)
+
+    def start_sites(self, rng: np.random.Generator) -> dict[str, np.ndarray]:
+        return self.model.sites(*self.start(rng), self.prior)
+
+    def state_from(self, sites: dict[str, torch.Tensor], rng: np.random.Generator) -> Any:
+        weights, means, covariances = (
+            x.numpy() for x in self.model.parameters(sites, self.prior).values()
+        )
+        return Drawn(Parameters(weights, means, to_blocks(covariances, self.prior.scale.shape[-1])))
+
+
+class FactorSites(NormalGuide, FactorProblem):
+    guides = ("mle", "encoder")
+
+    def start_sites(self, rng: np.random.Generator) -> dict[str, np.ndarray]:
+        weights, precisions = self.start(rng)[:2]
+        sites = {"relevance": np.ones(self.model.rank)} if self.model.ard else {}
+        sites |= {"standard_offset": weights[:, -1], "standard_loadings": weights[:, :-1]}
+        return sites | {"standard_precision": precisions[: 1 if self.model.shared_noise else None]}
+
+    def state_from(self, sites: dict[str, torch.Tensor], rng: np.random.Generator) -> Any:
+        values = {name: value.numpy() for name, value in sites.items()}
+        weights = np.column_stack([values["standard_loadings"], values["standard_offset"]])
+        return Drawn(Loadings.at(weights, values["standard_precision"]))

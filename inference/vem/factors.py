@@ -1,0 +1,98 @@
+"""Variational EM for PPCA and factor analysis (Bishop, 1999).
+
+Target: the q(z) q(W, μ) q(noise) q(τ) closest to the posterior. Each factor has the form of its
+Gibbs conditional, with expectations in place of draws; a row of W is joint with its μ_d.
+
+W and z trade scale and rotation along a ridge that these updates climb slowly. So each iteration
+also applies the linear map z → R⁻¹ z, W → W R that raises the bound most (Luttinen and Ilin, 2010).
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.special import digamma, gammaln
+
+from inference.results.factor_posterior import variational_posterior
+from inference.run import Posterior
+from inference.starts.factors import FactorProblem
+from ppl_models.data.table import Covariance, Table
+from ppl_models.factors import RELEVANCE_RATE, RELEVANCE_SHAPE, FactorModel
+from ppl_models.maths.factor_step import Loadings, Statistics
+
+
+@dataclass
+class State:
+    loadings: Loadings
+    statistics: Statistics
+    relevance: np.ndarray  # E[τ], or the fixed precision of W
+    roots: Any = None  # of q(W, μ)
+    noise: Any = None  # the shape and rate of q(noise precision)
+
+
+class MeanField(FactorProblem):
+    @staticmethod
+    def defaults(model: FactorModel, data: Table | Covariance) -> dict[str, Any]:
+        return {"max_iter": 2000, "tol": 1e-7 if data.n_features <= 100 else 1e-5, "restarts": 1}
+
+    def init(self, rng: np.random.Generator) -> State:
+        start = self.start(rng)
+        return State(start, self.rows.e_step(start), np.full(self.rank, self.model.loading_sd**-2))
+
+    def step(self, state: State, rng: np.random.Generator) -> float:
+        model, statistics, ones = self.model, state.statistics, np.ones(self.n_features)
+        weights, roots = self.row_posterior(statistics, state.loadings.precisions, state.relevance)
+        rows = Loadings(weights, ones, ones, roots.mT @ roots)
+        shape, rate = state.noise = self.noise_posterior(statistics, rows)
+
+        change = np.eye(self.rank + 1)
+        change[:-1, :-1] = self._best_map(statistics.all_zz, rows.second_moments().sum(axis=0))
+        log_determinants = (
+            np.log(np.einsum("dii->di", roots)).sum()
+            + self.n_features * np.linalg.slogdet(change)[1]
+        )
+        weights, state.roots = weights @ change, roots @ change
+        state.loadings = Loadings(
+            weights,
+            ones * shape / rate,
+            ones * (digamma(shape) - np.log(rate)),
+            state.roots.mT @ state.roots,
+        )
+
+        squares = np.sum(weights**2 + np.square(state.roots).sum(axis=1), axis=0)
+        divergence, log_relevance = (
+            _gamma_divergence(shape, rate, model.noise_shape, model.noise_scale),
+            np.log(state.relevance),
+        )
+        if model.ard:
+            a, b = self.relevance_posterior(squares[:-1])
+            state.relevance, log_relevance = a / b, digamma(a) - np.log(b)
+            divergence += _gamma_divergence(a, b, RELEVANCE_SHAPE, RELEVANCE_RATE)
+        log_prior = self.n_features * (log_relevance.sum() / 2 - np.log(model.offset_sd))
+        log_prior -= squares @ np.append(state.relevance, model.offset_sd**-2) / 2
+        divergence -= log_prior + log_determinants + weights.size / 2
+
+        state.statistics = self.rows.e_step(state.loadings)
+        return float(state.statistics.log_likelihood + self.log_jacobian - divergence)
+
+    def posterior(self, state: State) -> Posterior:
+        return variational_posterior(self.model, state.loadings.weights, state.roots, *state.noise)
+
+    def _best_map(self, zz: np.ndarray, ww: np.ndarray) -> np.ndarray:
+        """R whitens z and makes E[WᵀW] diagonal; each axis then has a scale g to solve for."""
+        n, excess = self.rows.n_rows, self.rows.n_rows - self.n_features
+        root = np.linalg.cholesky(zz[:-1, :-1] / n)
+        squares, vectors = np.linalg.eigh(root.T @ ww[:-1, :-1] @ root)
+        g, relevance = np.ones(self.rank), self.model.loading_sd**-2
+        for _ in range(30 if self.model.ard else 1):
+            if self.model.ard:
+                relevance = np.divide(*self.relevance_posterior(squares * g))
+            g = 2 * n / (excess + np.sqrt(excess**2 + 4 * n * relevance * squares))
+        return root @ vectors * np.sqrt(g)
+
+
+def _gamma_divergence(shape: Any, rate: np.ndarray, prior_shape: float, prior_rate: float) -> float:
+    terms = (shape - prior_shape) * digamma(shape) - gammaln(shape) + gammaln(prior_shape)
+    return float(
+        np.sum(terms + prior_shape * np.log(rate / prior_rate) + shape * (prior_rate / rate - 1))
+    )

@@ -1,0 +1,244 @@
+"""Rows of numbers, in which NaN is a missing cell, and a covariance matrix in place of rows."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from ppl_models.checks import whole_number
+from ppl_models.data.splitting import held_out_rows
+
+_BLOCK_CELLS = 2**18
+_LARGEST = 1e150  # its square is still a float
+
+
+def row_blocks(n_rows: int, cells_per_row: int) -> list[slice]:
+    """Slices that keep temporary arrays small."""
+    step = max(_BLOCK_CELLS // max(cells_per_row, 1), 256)
+    return [slice(start, start + step) for start in range(0, n_rows, step)]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Table:
+    """Build one with `Table.of`. A float64 array is used in place, without a copy."""
+
+    values: Any  # (row, feature), dense or sparse
+    columns: pd.Index
+    index: pd.Index
+    weights: np.ndarray | None = None
+
+    @classmethod
+    def of(cls, data: Any) -> "Table":
+        """From an array, a tensor, a Series, a DataFrame or a sparse matrix."""
+        if isinstance(data, Table):
+            return data
+        if isinstance(data, pd.Series | pd.DataFrame):
+            frame = pd.DataFrame(data)
+            table = cls(
+                _frame_values(frame), frame.columns.to_flat_index(), frame.index.to_flat_index()
+            )
+        else:
+            values = _array_values(data)
+            table = cls(values, pd.RangeIndex(values.shape[1]), pd.RangeIndex(values.shape[0]))
+        if 0 in table.values.shape:
+            raise ValueError(f"The table is empty: its shape is {table.values.shape}")
+        table._refuse_infinities()
+        return table
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    def __repr__(self) -> str:
+        text = f"Table: {len(self):,} rows, {self.n_features:,} columns"
+        return text if self.complete else f"{text}, {np.isnan(self.values).sum():,} missing cells"
+
+    @property
+    def n_features(self) -> int:
+        return len(self.columns)
+
+    @property
+    def is_sparse(self) -> bool:
+        return bool(sparse.issparse(self.values))
+
+    @cached_property
+    def row_weights(self) -> np.ndarray:
+        return np.ones(len(self)) if self.weights is None else self.weights
+
+    @cached_property
+    def _sums(self) -> np.ndarray:
+        """One pass gives the means, and shows whether any cell is not finite."""
+        with np.errstate(all="ignore"):
+            return self.row_weights @ self.values
+
+    @property
+    def complete(self) -> bool:
+        return not np.isnan(self._sums).any()
+
+    @cached_property
+    def moments(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each column's mean and variance (divisor N) over its observed cells."""
+        if "covariance" in self.__dict__:
+            return self._sums / len(self), self.covariance.diagonal()
+        if self.is_sparse:
+            mean = self._sums / len(self)
+            return mean, (self.values.power(2).sum(axis=0) / len(self) - mean**2).clip(0)
+        # Sums are about a value in the column, so an offset costs no digits and a constant gives 0.
+        origin, sums = np.full(self.n_features, np.nan), np.zeros((3, self.n_features))
+        for rows in row_blocks(*self.values.shape):
+            weights = self.row_weights[rows]
+            block, weights = self.values[rows][weights > 0], weights[weights > 0]
+            seen = ~np.isnan(block)
+            if len(block):
+                first = block[seen.argmax(axis=0), np.arange(self.n_features)]
+                origin = np.where(np.isnan(origin), first, origin)
+            shifted = np.where(seen, block - origin, 0)
+            with np.errstate(over="ignore"):
+                sums += weights @ seen, weights @ shifted, weights @ shifted**2
+        if not sums[0].all():
+            raise ValueError(f"Column {self.columns[sums[0].argmin()]!r} has no observed value")
+        if not (sums[2] < _LARGEST**2).all():
+            raise ValueError(f"Column {self.columns[sums[2].argmax()]!r} is too large; rescale it")
+        shift = sums[1] / sums[0]
+        return origin + shift, (sums[2] / sums[0] - shift**2).clip(0)
+
+    @cached_property
+    def covariance(self) -> np.ndarray:
+        """With divisor N, of a complete, dense table."""
+        mean = self._sums / len(self)
+        with np.errstate(all="ignore"):
+            matrix = self.values.T @ self.values / len(self) - np.outer(mean, mean)
+        if np.isfinite(matrix.trace()) and (mean**2 / 1e4 <= matrix.diagonal()).all():
+            return matrix
+        # The means are so large that the subtraction lost digits, so centre first.
+        mean = self.moments[0]
+        blocks = (self.values[rows] - mean for rows in row_blocks(*self.values.shape))
+        return sum((block.T @ block for block in blocks), np.zeros_like(matrix)) / len(self)
+
+    def dense(self) -> "Table":
+        return replace(self, values=self.values.toarray()) if self.is_sparse else self
+
+    def weighted(self, weights: Any) -> Self:
+        """With a weight for each row. A Series with the table's labels is matched by label."""
+        if (
+            isinstance(weights, pd.Series)
+            and weights.index.is_unique
+            and self.index.isin(weights.index).all()
+        ):
+            weights = weights.reindex(self.index)
+        values = np.array(weights, dtype=np.float64)
+        if values.shape != (len(self),):
+            raise ValueError(f"weights has shape {values.shape} for {len(self)} rows")
+        if not (np.isfinite(values).all() and values.min() >= 0 and values.any()):
+            raise ValueError("weights must be finite and non-negative, and not all 0")
+        return replace(self, weights=values)
+
+    def select(self, rows: Any) -> Self:
+        """The rows at these positions, or under this mask."""
+        weights = None if self.weights is None else self.weights[rows]
+        return replace(self, values=self.values[rows], index=self.index[rows], weights=weights)
+
+    def split(self, test: float = 0.1, seed: int | None = None) -> tuple[Self, Self]:
+        """Training and test rows, at random. `test` is the share that is held out."""
+        held_out = held_out_rows(len(self), test, seed)
+        return self.select(~held_out), self.select(held_out)
+
+    def _refuse_infinities(self) -> None:
+        if np.isfinite(self._sums).all():
+            return
+        if self.is_sparse:
+            raise ValueError("A sparse matrix must be finite. For missing cells, use a dense array")
+        if (infinite := np.isinf(self.values)).any():
+            row, column = np.unravel_index(infinite.argmax(), infinite.shape)
+            raise ValueError(
+                f"Row {self.index[row]!r}, column {self.columns[column]!r} is infinite. Use NaN "
+                "for a missing cell"
+            )
+
+
+def new_rows(data: Any, columns: pd.Index) -> Table:
+    """New data in the training columns: by name if both have names, and else by position."""
+    numbered = pd.RangeIndex(len(columns))
+    if isinstance(data, pd.Series) and len(columns) > 1:
+        data = data.to_frame().T.infer_objects()
+    if (
+        isinstance(data, pd.DataFrame)
+        and not columns.equals(numbered)
+        and not data.columns.equals(numbered)
+    ):
+        data = data.set_axis(data.columns.to_flat_index(), axis=1)
+        if len(absent := columns.difference(data.columns)):
+            raise ValueError(f"The data lacks the columns {absent.tolist()}")
+        data = data[columns]
+    table = Table.of(data)
+    if table.n_features != len(columns):
+        raise ValueError(f"The data has {table.n_features} columns but the fit has {len(columns)}")
+    return replace(table, columns=columns)
+
+
+def _frame_values(frame: pd.DataFrame) -> np.ndarray:
+    if frame.columns.has_duplicates:
+        raise ValueError(f"Two columns are called {frame.columns[frame.columns.duplicated()][0]!r}")
+    for name, dtype in frame.infer_objects().dtypes.items():
+        if dtype.kind not in "biuf" and frame[name].notna().any():
+            raise TypeError(f"Column {name!r} is not numeric: it holds {dtype}. Leave it out")
+    return frame.to_numpy(np.float64, na_value=np.nan)
+
+
+def _array_values(data: Any) -> Any:
+    if sparse.issparse(data):
+        return sparse.csr_array(data, dtype=np.float64)
+    if hasattr(data, "detach"):  # a tensor
+        data = data.detach().cpu()
+    try:
+        if np.iscomplexobj(data):
+            raise TypeError
+        masked = np.ma.isMaskedArray(data)
+        values = data.astype(np.float64).filled(np.nan) if masked else np.asarray(data, np.float64)
+    except (TypeError, ValueError):
+        raise TypeError(
+            f"Expected an array or DataFrame of real numbers, not {data!r:.60}"
+        ) from None
+    if values.ndim not in (1, 2):
+        raise ValueError(f"Expected rows by columns, not shape {values.shape}")
+    return values[:, None] if values.ndim == 1 else values
+
+
+class Covariance:
+    """A sample covariance or correlation matrix of n rows, for PPCA and factor analysis.
+
+    The matrix is fitted as it is given, and the means are taken to be 0.
+    """
+
+    complete, is_sparse, weights = True, False, None
+
+    def __init__(self, matrix: Any, n: int) -> None:
+        table = Table.of(matrix).dense()
+        self.n, self.columns, self.n_features = (
+            whole_number("n", n, 2),
+            table.columns,
+            table.n_features,
+        )
+        self.covariance = values = np.array(table.values)
+        if len(table) != table.n_features or not table.complete:
+            raise ValueError(
+                f"A covariance matrix is square and has no NaN; this is {values.shape}"
+            )
+        scale = np.sqrt(np.abs(values.diagonal()) + (values.diagonal() == 0))
+        correlation = values / np.outer(scale, scale)
+        if np.abs(correlation - correlation.T).max() > 1e-6:
+            raise ValueError("The covariance matrix is not symmetric")
+        if np.linalg.eigvalsh(correlation)[0] < -1e-8:
+            raise ValueError("The covariance matrix is not positive semi-definite")
+        self.moments = np.zeros(self.n_features), values.diagonal()
+
+    def __len__(self) -> int:
+        return self.n
+
+    def split(self, test: float, seed: int | None) -> Any:
+        raise ValueError("A covariance matrix has no rows to hold out. Give test rows")
+
+    def __repr__(self) -> str:
+        return f"Covariance: {self.n_features:,} columns, from {self.n:,} rows"

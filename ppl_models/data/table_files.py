@@ -1,0 +1,56 @@
+"""Tables of numbers from CSV files, and which of their columns to model."""
+
+import re
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from ppl_models.data import files
+
+_ID_NAME = re.compile(r"|(?:.*[ _.])?id|index|row.?(?:names?|number)?|unnamed: \d+", re.IGNORECASE)
+
+
+def read_table(path: str | PathLike[str], encoding: str = "utf-8") -> pd.DataFrame:
+    """A plain or gzipped CSV file, with commas, semicolons or tabs, and with or without a header.
+
+    A column becomes numbers if all its cells are numbers or missing.
+    """
+    path = Path(path).expanduser()
+    if not path.is_file():
+        raise ValueError(f"There is no file {path}")
+    text = files.read_text(path, encoding)
+    try:
+        table = files.parse_csv(text, numbers_are_data=True)
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from None
+    if files.separator_of(text) == ";":  # the mark of a locale with decimal commas
+        table = table.apply(_with_decimal_points)
+    return table.apply(files.with_numbers)
+
+
+def _with_decimal_points(column: pd.Series) -> pd.Series:
+    if column.str.contains(".", regex=False).any():
+        return column
+    return column.str.replace(r"^(\s*[-+]?\d*),(\d+(?:[eE][-+]?\d+)?\s*)$", r"\1.\2", regex=True)
+
+
+def reasons_to_leave_out(table: pd.DataFrame) -> dict[str, str]:
+    """Why each column that is no measurement should not be modelled."""
+    reasons = {}
+    for name, column in table.items():
+        cells = column.dropna()
+        if cells.empty:
+            reasons[name] = "it is empty"
+        elif _ID_NAME.fullmatch(str(name)) or re.search("[a-z]I[dD]$", str(name)):
+            reasons[name] = "its name marks an id"
+        elif column.dtype.kind not in "iuf":
+            words = cells[pd.to_numeric(cells, errors="coerce").isna() & (cells != "NA")]
+            example = (words if len(words) else cells).iloc[0]
+            reasons[name] = f"it holds text, such as {example!r:.40}"
+        elif len(cells) > 3 and (np.diff(cells) == 1).all():
+            reasons[name] = "it numbers the rows"
+        elif cells.nunique() == 1:
+            reasons[name] = "it is constant"
+    return {str(name): reason for name, reason in reasons.items()}

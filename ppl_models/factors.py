@@ -1,0 +1,296 @@
+"""Probabilistic PCA (Tipping and Bishop, 1999) and factor analysis: one story, two kinds of noise.
+
+    μ_d  ~ Normal(mean_d, (offset_sd s_d)²)                      offset          (D,)
+    W_dk ~ Normal(0, (loading_sd s_d)²)                          loadings        (D, K)
+    ψ_d  ~ InverseGamma(noise_shape, noise_scale s_d²)           noise_variance  (D,), or one
+    for each row n:    z_n ~ Normal(0, I)                        factors
+                       x_n ~ Normal(μ + W z_n, diag ψ)           rows
+
+s is `scale`. Factor analysis has a ψ and an s for each feature, and PPCA one for all. With `ard`,
+column k of W has the precision τ_k ~ Gamma(0.5, 0.001) in place of 1 / loading_sd². The Pyro sites
+are in standard units, (x - mean) / s, so that a learning rate means the same for any data.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+
+from ppl_models.checks import flag, numbers, per_feature, real_number, set_fields, whole_number
+from ppl_models.data.table import Covariance, Table
+from ppl_models.simulation import Simulation
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+RELEVANCE_SHAPE, RELEVANCE_RATE = 0.5, 1e-3
+MOST_COVARIANCE_FEATURES = 2000  # wider tables are not summed up as a D x D matrix
+
+
+@dataclass(frozen=True, kw_only=True)
+class FactorModel:
+    """NaN is a missing cell.
+
+    mean, scale: a number, or one for each feature. Default: the data's means and standard
+        deviations, with 1 for a constant column. PPCA uses their root mean square.
+    offset_sd, loading_sd, noise_shape, noise_scale: the priors, in units of `scale`.
+    ard: automatic relevance determination, which shrinks unneeded columns of W to 0.
+    """
+
+    shared_noise: ClassVar[bool]
+    noise_floor: ClassVar[float]  # the least ψ / s² that maximum likelihood may reach
+
+    mean: float | Sequence[float] | None = None
+    scale: float | Sequence[float] | None = None
+    offset_sd: float = 10.0
+    loading_sd: float = 1.0
+    noise_shape: float = 1.0
+    noise_scale: float = 0.1
+    ard: bool = False
+
+    @property
+    def rank(self) -> int:
+        raise NotImplementedError
+
+    def model(self, data: Any, marginal: bool = False, batch: Any = None) -> None:
+        """The Pyro model. `marginal` integrates the factors out; `batch` picks rows of the data."""
+        import pyro
+        import torch
+        from pyro.distributions import Gamma, Normal
+
+        from ppl_models.maths.gaussians import DiagonalNormal, factor_posterior
+        from ppl_models.programs import by_completeness, row_plate
+
+        table = Table.of(data)
+        model, zeros = (
+            self.resolve(table),
+            torch.zeros(table.n_features, self.rank, dtype=torch.float64),
+        )
+
+        sites, loading_sd = {}, zeros[0] + self.loading_sd
+        if self.ard:
+            relevance = Gamma(zeros[0] + RELEVANCE_SHAPE, RELEVANCE_RATE)
+            loading_sd = pyro.sample("relevance", relevance.to_event(1)).rsqrt()
+        noise = Gamma(
+            zeros[: 1 if self.shared_noise else None, 0] + self.noise_shape, self.noise_scale
+        )
+        for name, prior in {
+            "standard_offset": Normal(zeros[:, 0], self.offset_sd).to_event(1),
+            "standard_loadings": Normal(zeros, loading_sd[..., None, :]).to_event(2),
+            "standard_precision": noise.to_event(1),
+        }.items():
+            sites[name] = pyro.sample(name, prior)
+
+        offset, loadings, variance = model.parameters(sites).values()
+        if not marginal:
+            pyro.deterministic("offset", offset, event_dim=1)
+            pyro.deterministic("loadings", loadings, event_dim=2)
+            pyro.deterministic("noise_variance", variance, event_dim=1)
+
+        with row_plate("row", len(table), batch) as picked:
+            rows = torch.tensor(table.select(picked.numpy()).dense().values)
+            if marginal:
+                pyro.factor(
+                    "rows",
+                    by_completeness(
+                        lambda x: factor_posterior(x, offset, loadings, 1 / variance)[0], rows
+                    ),
+                )
+                return
+            factors = pyro.sample("factors", Normal(zeros[0], 1.0).to_event(1))
+            signal = offset + torch.einsum("...dk,...k->...d", loadings, factors)
+            pyro.sample("rows", DiagonalNormal(signal, variance.rsqrt()), obs=rows)
+
+    def guide(self, data: Any, marginal: bool = False, batch: Any = None) -> None:
+        """Independent Normals on the unconstrained parameters; given those, the exact p(z | x)."""
+        import pyro
+        import torch
+
+        from ppl_models.maths.gaussians import factor_posterior
+        from ppl_models.programs import row_plate
+
+        table = Table.of(data)
+        sites = self._sample_parameters(table.n_features)
+        with row_plate("row", len(table), batch) as picked:
+            if not marginal:
+                offset, loadings, variance = self.resolve(table).parameters(sites).values()
+                rows = torch.tensor(table.select(picked.numpy()).dense().values)
+                pyro.sample("factors", factor_posterior(rows, offset, loadings, 1 / variance)[1])
+
+    def encoder_guide(self, data: Any, marginal: bool = False, batch: Any = None) -> None:
+        """q(z | x) = Normal(encoder x, diagonal): with the model as decoder, a linear auto-encoder.
+
+        A missing cell enters the encoder as its column's mean, and stays out of the likelihood.
+        """
+        import pyro
+        import torch
+        from pyro.distributions import Normal, constraints
+
+        from ppl_models.programs import row_plate
+
+        table = Table.of(data)
+        model, zeros = (
+            self.resolve(table),
+            torch.zeros(table.n_features, self.rank, dtype=torch.float64),
+        )
+        self._sample_parameters(table.n_features)
+        encoder = pyro.param("encoder", zeros)
+        spread = pyro.param("encoder_scale", zeros[0] + 0.5, constraint=constraints.positive)
+        with row_plate("row", len(table), batch) as picked:
+            rows = (table.select(picked.numpy()).dense().values - model.mean) / model.scale
+            pyro.sample(
+                "factors", Normal(torch.tensor(rows).nan_to_num() @ encoder, spread).to_event(1)
+            )
+
+    def simulate(
+        self, n_rows: int = 100, n_features: int | None = None, *, seed: int | None = None
+    ) -> Simulation:
+        """Draw an array of rows. Unset priors are those for data of mean 0 and variance 1."""
+        if n_features is None:
+            sizes = (len(x) for x in (self.mean, self.scale) if isinstance(x, tuple))
+            n_features = next(sizes, 3 * self.rank + 2)
+        model = self._with_defaults(
+            np.zeros(whole_number("n_features", n_features)), np.ones(n_features)
+        )
+        rng, loading_sd = np.random.default_rng(seed), np.full(self.rank, self.loading_sd)
+        if self.ard:
+            loading_sd = rng.gamma(RELEVANCE_SHAPE, 1 / RELEVANCE_RATE, self.rank) ** -0.5
+        truth = model.parameters(
+            {
+                "standard_offset": rng.normal(0, self.offset_sd, n_features),
+                "standard_loadings": rng.normal(0, loading_sd, (n_features, self.rank)),
+                "standard_precision": rng.gamma(
+                    self.noise_shape, 1 / self.noise_scale, 1 if self.shared_noise else n_features
+                ),
+            }
+        )
+        offset, loadings, variance = truth.values()
+        truth["factors"] = rng.standard_normal((whole_number("n_rows", n_rows), self.rank))
+        truth["noise_variance"] = variance[0] if self.shared_noise else variance
+        return Simulation(
+            rng.normal(offset + truth["factors"] @ loadings.T, np.sqrt(variance)), truth
+        )
+
+    def prepare(self, data: Any) -> Table | Covariance:
+        """The data as the checked container that engines take."""
+        data = data if isinstance(data, Covariance) else Table.of(data)
+        if self.rank > data.n_features:
+            raise ValueError(
+                f"The model has rank {self.rank} but the data has {data.n_features} columns"
+            )
+        return data
+
+    def resolve(self, data: Any) -> Self:
+        """A copy with every default made explicit for this data."""
+        data = self.prepare(data)
+        if self.mean is not None and self.scale is not None:
+            return self._with_defaults(np.zeros(data.n_features), np.ones(data.n_features))
+        if has_covariance(data):
+            _ = data.covariance  # the engines need it, and it gives the variances for nothing
+        return self._with_defaults(*data.moments)
+
+    def parameters(self, sites: dict[str, Any]) -> dict[str, Any]:
+        """From the sites of a resolved model to the data's units, as arrays or as tensors."""
+        convert = getattr(sites["standard_offset"], "new_tensor", np.array)
+        mean, scale = convert(self.mean), convert(self.scale)
+        return {
+            "offset": mean + scale * sites["standard_offset"],
+            "loadings": scale[:, None] * sites["standard_loadings"],
+            "noise_variance": scale**2 / sites["standard_precision"],
+        }
+
+    @staticmethod
+    def support(site: str) -> Any:
+        from torch.distributions import constraints
+
+        return (
+            constraints.positive
+            if site in ("standard_precision", "relevance")
+            else constraints.real
+        )
+
+    def __post_init__(self) -> None:
+        positive = ("offset_sd", "loading_sd", "noise_shape", "noise_scale")
+        set_fields(
+            self,
+            mean=numbers("mean", self.mean, -np.inf),
+            scale=numbers("scale", self.scale, 1e-150),
+            ard=flag("ard", self.ard),
+            **{name: real_number(name, getattr(self, name), 1e-12) for name in positive},
+        )
+
+    def _with_defaults(self, mean: np.ndarray, variance: np.ndarray) -> Self:
+        if self.shared_noise:
+            variance = np.full_like(variance, variance.mean())
+        scale = per_feature("scale", self.scale, np.sqrt(np.where(variance > 0, variance, 1)))
+        if self.shared_noise and len(set(scale)) > 1:
+            raise ValueError("PPCA has one scale for all features")
+        return replace(self, mean=per_feature("mean", self.mean, mean), scale=scale)
+
+    def _sample_parameters(self, n_features: int) -> dict[str, Tensor]:
+        from ppl_models.programs import sample_normal, torch_seeded
+
+        @cache
+        def start() -> dict[str, np.ndarray]:
+            return {
+                "relevance": np.ones(self.rank),
+                "standard_offset": np.zeros(n_features),
+                "standard_loadings": torch_seeded().normal(0, 0.3, (n_features, self.rank)),
+                "standard_precision": np.ones(1 if self.shared_noise else n_features),
+            }
+
+        def sample(name: str) -> Tensor:
+            return sample_normal(
+                name, lambda: start()[name], self.support(name), 1 + name.endswith("loadings")
+            )
+
+        names = ["relevance", "standard_offset", "standard_loadings", "standard_precision"]
+        return {name: sample(name) for name in names[not self.ard :]}
+
+
+@dataclass(frozen=True)
+class PPCA(FactorModel):
+    """Probabilistic PCA: one noise variance for all features. See `FactorModel` for the priors."""
+
+    shared_noise, noise_floor = True, 1e-10
+    n_components: int
+    noise_scale: float = field(default=1e-3, kw_only=True)
+
+    @property
+    def rank(self) -> int:
+        return self.n_components
+
+    def __post_init__(self) -> None:
+        set_fields(self, n_components=whole_number("n_components", self.n_components))
+        super().__post_init__()
+
+
+@dataclass(frozen=True)
+class FactorAnalysis(FactorModel):
+    """Factor analysis: a noise variance for each feature. See `FactorModel` for the priors."""
+
+    shared_noise, noise_floor = False, 1e-6
+    n_factors: int
+
+    @property
+    def rank(self) -> int:
+        return self.n_factors
+
+    def __post_init__(self) -> None:
+        set_fields(self, n_factors=whole_number("n_factors", self.n_factors))
+        super().__post_init__()
+
+
+def has_covariance(data: Table | Covariance) -> bool:
+    """Whether the covariance matrix is the cheap way to hold the data."""
+    if isinstance(data, Covariance):
+        return True
+    return (
+        data.complete
+        and not data.is_sparse
+        and data.n_features < min(len(data), MOST_COVARIANCE_FEATURES)
+    )

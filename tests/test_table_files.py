@@ -1,0 +1,46 @@
+import numpy as np
+import pytest
+
+from ppl_models.data import read_table
+from ppl_models.data.table_files import reasons_to_leave_out
+
+VALUES = [[1.5, 2], [np.nan, -3e-4], [0.25, 7]]
+
+
+def read(tmp_path, text):
+    (tmp_path / "t.csv").write_bytes(text.encode())
+    return read_table(tmp_path / "t.csv")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a,b\n1.5,2\nNA,-3e-4\n.25,7\n",
+        "\ufeffa;b\r\n1,5;2\r\n;-0,0003\r\n0,25;7\r\n;\r\n",
+        "a\tb\n1.5\t2\n\t-3E-04\n0.25\t 7\n",
+        "1.5,2\nnan,-3e-4\n0.25,7\n",
+        "0,1\n1.5,2\nnan,-3e-4\n0.25,7\n",
+        '"","a","b"\n"1",1.5,2\n"2",NA,-3e-4\n"3",0.25,7\n',
+    ],
+)
+def test_tables_as_people_save_them(tmp_path, text):
+    table = read(tmp_path, text)
+    np.testing.assert_array_equal(table.drop(columns=list(reasons_to_leave_out(table))), VALUES)
+
+
+def test_a_repeated_first_row_of_a_file_with_no_header_is_kept(tmp_path):
+    assert read(tmp_path, "5,3,x\n5,3,x\n4,1,y\n").shape == (3, 3)
+
+
+def test_columns_that_are_no_measurements(tmp_path):
+    rows = [f"{i * 7},{i + 5},00{i},{'high' if i == 2 else i},3,{i**2},{i % 2}" for i in range(5)]
+    reasons = reasons_to_leave_out(
+        read(tmp_path, "\n".join(["user_id,n,zip,dose,site,x,valid", *rows]))
+    )
+    assert reasons == {
+        "user_id": "its name marks an id",
+        "n": "it numbers the rows",
+        "zip": "it holds text, such as '000'",
+        "dose": "it holds text, such as 'high'",
+        "site": "it is constant",
+    }
