@@ -47,30 +47,31 @@ def sweep(name, corpus, n_topics, threads):
 def fits(name, corpus, n_topics, threads, collapsed=True):
     """Held-out perplexity and seconds, with one evaluator for every library's topics."""
     train, test = corpus.split(0.1, seed=0)
-    others, engines = {}, [VariationalEM(max_iter=3), VariationalEM(), SVI()]
-    if collapsed:
-        others["tomotopy"] = peers.fit_tomotopy(train, n_topics, threads)
-        others["topica"] = peers.fit_topica_cvb0(train, n_topics, threads)
-        engines += [CVB0(max_iter=30), CVB0()]
-        engines += [None] * (default_engine(LDA(n_topics), train) != CVB0())
-    others["scikit-learn"] = peers.fit_sklearn(train, n_topics, threads)
-    for label, peer in others.items():
-        score = completion_score(test, [(peer.topics, np.full(n_topics, ALPHA))])
-        row("fit", name, n_topics, label, f"{np.exp(-score):.0f}", f"{peer.seconds:.2f}")
-    for engine in engines:
+    others = {}
+
+    def peer(label, fit_peer):
+        others[label] = fitted = fit_peer(train, n_topics, threads)
+        score = completion_score(test, [(fitted.topics, np.full(n_topics, ALPHA))])
+        row("fit", name, n_topics, label, f"{np.exp(-score):.0f}", f"{fitted.seconds:.2f}")
+
+    def own(engine):
         result, seconds = ours(train, n_topics, engine, threads)
-        perplexity = f"{np.exp(-result.score(test)):.0f}"
-        row(
-            "fit",
-            name,
-            n_topics,
-            engine or f"default: {result.engine.name}",
-            perplexity,
-            f"{seconds:.2f}",
-        )
-    others["gensim"] = peers.gensim_with(others["scikit-learn"].topics)
+        label = engine or f"default: {result.engine.name}"
+        row("fit", name, n_topics, label, f"{np.exp(-result.score(test)):.0f}", f"{seconds:.2f}")
+        return result
+
     if collapsed:
+        peer("tomotopy", peers.fit_tomotopy)
+        peer("topica", peers.fit_topica_cvb0)
+        result = own(CVB0())
+        if default_engine(LDA(n_topics), train) != CVB0():
+            own(None)
+    peer("scikit-learn", peers.fit_sklearn)
+    own(VariationalEM())
+    if collapsed:
+        others["gensim"] = peers.gensim_with(others["scikit-learn"].topics)
         transforms(name, result, test, others, threads)
+    own(SVI())
 
 
 def transforms(name, result, test, others, threads):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from ppl_models.data import read_table
-from ppl_models.data.table_files import reasons_to_leave_out
+from ppl_models.data.table_files import reasons_to_leave_out, refuse_misread_numbers
 
 VALUES = [[1.5, 2], [np.nan, -3e-4], [0.25, 7]]
 
@@ -44,3 +44,15 @@ def test_columns_that_are_no_measurements(tmp_path):
         "dose": "it holds text, such as 'high'",
         "site": "it is constant",
     }
+
+
+@pytest.mark.parametrize("cell", ['"3,750"', "3 750", "#DIV/0!", "about 3", "kg"])
+def test_a_column_of_numbers_is_not_dropped_for_one_bad_cell(tmp_path, cell):
+    table = read(tmp_path, f"day,mass\n2020-01-01,1\n2020-01-02,{cell}\n2020-01-03,2\n")
+    with pytest.raises(ValueError, match="'mass' holds numbers, but data row 2"):
+        refuse_misread_numbers(table)
+
+
+def test_a_row_of_totals_is_refused(tmp_path):
+    with pytest.raises(ValueError, match="'Total' row"):
+        read(tmp_path, "name,mass\na,1\nb,2\nTotal,3\n")

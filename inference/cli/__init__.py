@@ -1,5 +1,6 @@
 """The `ppl-models` command. Results go to standard output, and progress to standard error."""
 
+import io
 import sys
 
 import typer
@@ -37,6 +38,8 @@ def show(file: SavedFit) -> None:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe on Windows cannot carry every word
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="ppl-models")
     except (ValueError, TypeError, OSError, ModuleNotFoundError, MemoryError) as error:

@@ -81,12 +81,14 @@ def _model(name: str, components: int, covariance: str | None) -> Any:
 
 def _read(path: Path, columns: str | None, encoding: str) -> Any:
     from ppl_models.data.table import Table
-    from ppl_models.data.table_files import read_table, reasons_to_leave_out
+    from ppl_models.data.table_files import read_table, reasons_to_leave_out, refuse_misread_numbers
 
     frame = read_table(path, encoding)
     reasons = reasons_to_leave_out(frame)
     used = [name for name in frame if name not in reasons]
-    if columns is not None:
+    if columns is None:
+        refuse_misread_numbers(frame)
+    else:
         used = [name.strip() for name in columns.split(",")]
         for name in used:
             if name not in frame:

@@ -37,6 +37,10 @@ class Guide(Protocol):
     data: Any
     n_observations: int
 
+    @property
+    def is_large(self) -> bool:
+        """Whether a step is worth torch's threads, which cost dearly on a busy machine."""
+
     def programs(self) -> Programs: ...
 
     def init(self, rng: np.random.Generator) -> dict[str, tuple[np.ndarray, Any]]:
@@ -83,7 +87,7 @@ def ascend(guide: Guide, engine: Any, run: Run) -> Outcome:
             bounds, -(-len(data) // batch_size), tolerance
         )
 
-    with isolated_pyro(int(rng.integers(2**63)), run.workers.threads):
+    with isolated_pyro(int(rng.integers(2**63)), run.workers.threads if guide.is_large else 1):
         for name, (value, constraint) in start.items():
             pyro.param(name, torch.tensor(value), constraint=constraint)
         climb = iterate(step, settled, (engine.name, "steps", engine.steps), run)

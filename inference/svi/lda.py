@@ -23,6 +23,10 @@ class TopicGuide(Problem):
         batch_size = int(np.clip(-(-len(corpus) // 4), 256, 1024))
         return {"steps": 1000, "batch_size": batch_size, "learning_rate": 0.1, "tol": 2e-3}
 
+    @property
+    def is_large(self) -> bool:
+        return self.n_topics * self.corpus.n_words >= 100_000
+
     def programs(self) -> Programs:
         return Programs(self.model.model, self.model.guide)
 

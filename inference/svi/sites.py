@@ -51,6 +51,10 @@ class NormalGuide:
             else None
         )
 
+    @property
+    def is_large(self) -> bool:
+        return bool(min(len(self.data), self.engine.batch_size) * self.bytes_per_draw >= 2e8)
+
     def init(self, rng: np.random.Generator) -> dict[str, tuple[np.ndarray, Any]]:
         sites = self.start_sites(rng)
         self.names = list(sites)

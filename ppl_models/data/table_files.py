@@ -10,6 +10,7 @@ import pandas as pd
 from ppl_models.data import files
 
 _ID_NAME = re.compile(r"|(?:.*[ _.])?id|index|row.?(?:names?|number)?|unnamed: \d+", re.IGNORECASE)
+_TOTAL = r"(?i)\s*(?:(?:grand )?totals?|sum):?\s*"
 
 
 def read_table(path: str | PathLike[str], encoding: str = "utf-8") -> pd.DataFrame:
@@ -25,6 +26,9 @@ def read_table(path: str | PathLike[str], encoding: str = "utf-8") -> pd.DataFra
         table = files.parse_csv(text, numbers_are_data=True)
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
+    for _, column in table.items():
+        if np.flatnonzero(column.str.fullmatch(_TOTAL)).tolist() == [len(table) - 1]:
+            raise ValueError(f"{path}: the last row is a {column.iloc[-1]!r} row. Delete it")
     if files.separator_of(text) == ";":  # the mark of a locale with decimal commas
         table = table.apply(_with_decimal_points)
     return table.apply(files.with_numbers)
@@ -36,6 +40,24 @@ def _with_decimal_points(column: pd.Series) -> pd.Series:
     return column.str.replace(r"^(\s*[-+]?\d*),(\d+(?:[eE][-+]?\d+)?\s*)$", r"\1.\2", regex=True)
 
 
+def refuse_misread_numbers(table: pd.DataFrame) -> None:
+    """A column of numbers with a typo, a unit or thousands separators is not a column of text."""
+    for name, column in table.select_dtypes(exclude="number").items():
+        cells = column.dropna()
+        if _is_id(str(name)) or cells.str.fullmatch(r"[-+\d.,\s'%$€£]*\d[\s%€]*|NA").mean() < 0.5:
+            continue
+        wrong = cells[pd.to_numeric(cells, errors="coerce").isna() & (cells != "NA")]
+        if len(wrong) and not wrong.str.fullmatch(r"\d+([-.])\d+\1\d+").all():  # those are dates
+            raise ValueError(
+                f"Column {name!r} holds numbers, but data row {wrong.index[0] + 1} has "
+                f"{wrong.iloc[0]!r:.40}. Write plain numbers, or leave the column out"
+            )
+
+
+def _is_id(name: str) -> bool:
+    return bool(_ID_NAME.fullmatch(name) or re.search("[a-z]I[dD]$", name))
+
+
 def reasons_to_leave_out(table: pd.DataFrame) -> dict[str, str]:
     """Why each column that is no measurement should not be modelled."""
     reasons = {}
@@ -43,7 +65,7 @@ def reasons_to_leave_out(table: pd.DataFrame) -> dict[str, str]:
         cells = column.dropna()
         if cells.empty:
             reasons[name] = "it is empty"
-        elif _ID_NAME.fullmatch(str(name)) or re.search("[a-z]I[dD]$", str(name)):
+        elif _is_id(str(name)):
             reasons[name] = "its name marks an id"
         elif column.dtype.kind not in "iuf":
             words = cells[pd.to_numeric(cells, errors="coerce").isna() & (cells != "NA")]
