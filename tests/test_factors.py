@@ -233,3 +233,12 @@ def test_a_few_of_many_axes_with_repeated_eigenvalues():
     values = np.append([9, 9, 9, 5, 5], np.linspace(2, 1, 395)) * 1e-20
     result = quiet_fit(PPCA(5), Covariance(np.diag(values), 1000))
     np.testing.assert_allclose(result.explained_variance, values[:5])
+
+
+def test_answers_that_would_be_arbitrary_are_refused_or_named():
+    rows = two_factors()
+    with pytest.raises(ValueError, match="Standardise"):
+        quiet_fit(PPCA(2), rows[:, :3] * [1e8, 10, 1])
+    with pytest.raises(ValueError, match="sum of others"):
+        quiet_fit(FactorAnalysis(1), np.column_stack([rows, rows.sum(axis=1)])).chi_square()
+    assert "cannot identify 2 factors" in quiet_fit(FactorAnalysis(2), rows[:, :3]).stop_reason

@@ -56,3 +56,23 @@ def test_a_column_of_numbers_is_not_dropped_for_one_bad_cell(tmp_path, cell):
 def test_a_row_of_totals_is_refused(tmp_path):
     with pytest.raises(ValueError, match="'Total' row"):
         read(tmp_path, "name,mass\na,1\nb,2\nTotal,3\n")
+
+
+@pytest.mark.parametrize(
+    ("text", "names"),
+    [
+        ("name,1990,2000\na,3,4\nb,5,9\nc,4,7\n", ["name", "1990", "2000"]),
+        ("0\n1.5\n2.5\n", ["0"]),
+        ("3,4\n5,9\n4,7\n2,5\n", ["x1", "x2"]),
+        ("5,1;3,5;1,4\n4,9;3,0;1,4\n", ["x1", "x2", "x3"]),
+    ],
+)
+def test_a_first_row_of_numbers(tmp_path, text, names):
+    table = read(tmp_path, text)
+    assert list(table) == names
+    assert table[names[-1]].dtype.kind in "if"
+
+
+def test_points_beside_decimal_commas_are_ambiguous(tmp_path):
+    with pytest.raises(ValueError, match=r"'1\.200' in column 'mass'"):
+        read(tmp_path, "mass;length\n950;3,5\n1.200;4,1\n")

@@ -278,3 +278,12 @@ def test_new_data_must_have_the_columns():
         result.score(pd.DataFrame(clusters(), columns=list("abd")))
     with pytest.raises(ValueError, match="2 columns but the fit has 3"):
         result.score(np.ones((4, 2)))
+
+
+def test_integer_labels_are_matched_only_where_they_are_the_users():
+    table = pd.DataFrame(clusters(30))
+    result = quiet_fit(GaussianMixture(2), table[[2, 0, 1]])
+    assert result.score(table) == result.score(table[[2, 0, 1]])
+    weights = pd.Series(np.arange(30.0))[::-1]
+    for data, expected in ((table, weights[::-1]), (table.to_numpy(), weights)):
+        assert (quiet_fit(GaussianMixture(2), data, weights=weights).data.weights == expected).all()

@@ -45,6 +45,11 @@ class PrincipalAxes(Algorithm):
         discarded = max(variances.sum() - values.sum(), 0)
         floor = self.model.noise_floor * np.square(np.array(self.model.scale)[0])
         noise = max(discarded / (n_features - rank) if rank < n_features else 0, floor)
+        if values.min() < floor and 0 < variances[variances > 0].min(initial=np.inf) < floor:
+            raise ValueError(
+                "The columns' variances differ by over 1e10, so the smaller axes are lost to "
+                "rounding. Standardise the columns"
+            )
         fitted = np.maximum(values, noise)
         log_determinant = np.log(fitted).sum() + (n_features - rank) * np.log(noise)
         misfit = np.sum(values / fitted) + discarded / noise

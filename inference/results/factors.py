@@ -58,7 +58,8 @@ class FactorFit(TableFit):
     @property
     def n_parameters(self) -> int:
         d, k = self._loadings.shape
-        return d + d * k - k * (k - 1) // 2 + (1 if self.model.shared_noise else d)
+        covariance = d * k - k * (k - 1) // 2 + (1 if self.model.shared_noise else d)
+        return d + min(covariance, d * (d + 1) // 2)
 
     @cached_property
     def log_likelihood(self) -> float:
@@ -239,6 +240,11 @@ class FactorAnalysisFit(FactorFit):
         sample = (
             self.data.dense().covariance if isinstance(self.data, Table) else self.data.covariance
         )
+        if (
+            np.linalg.eigvalsh(sample / np.sqrt(np.outer(self._variances, self._variances)))[0]
+            < 1e-10
+        ):
+            raise ValueError("The test fails where a column is constant, or a sum of others")
         ratio = np.linalg.solve(self._covariance, sample)
         statistic = (n - 1 - (2 * d + 5) / 6 - 2 * k / 3) * (
             ratio.trace() - np.linalg.slogdet(ratio)[1] - d

@@ -112,6 +112,8 @@ class MaximumLikelihood(FactorProblem):
         names = ", ".join(map(repr, self.data.columns[self._at_floor(state)].tolist()))
         if self.model.shared_noise:
             return "the noise variance is at its floor" if names else None
+        if not names and (self.n_features - self.rank) ** 2 < self.n_features + self.rank:
+            return f"{self.n_features} features cannot identify {self.rank} factors; fit fewer"
         return f"Heywood case: the noise variance of {names} is at its floor" if names else None
 
     def posterior(self, state: State) -> Posterior:

@@ -48,9 +48,12 @@ def numbered_lines(text: str) -> list[tuple[int, str]]:
 
 
 def separator_of(text: str) -> str:
-    """Whichever of comma, semicolon and tab cuts the first row into the most cells."""
-    first = re.sub(r'"[^"]*"', "", text.lstrip(" \n")[:100_000]).partition("\n")[0]
-    return max(",;\t", key=first.count)
+    """A tab or semicolon that cuts the first rows alike; else the commonest mark in the first."""
+    lines = re.sub(r'"[^"]*"', "", text.lstrip(" \n")[:100_000]).split("\n")[:5]
+    for mark in "\t;":  # decimal commas can outnumber them
+        if mark in lines[0] and len({line.count(mark) for line in lines if line.strip()}) == 1:
+            return mark
+    return max(",;\t", key=lines[0].count)
 
 
 def _quoting(text: str, separator: str) -> Any:
@@ -102,22 +105,24 @@ def parse_csv(
 
 
 def _has_no_header(cells: pd.DataFrame) -> bool:
-    """Whether every column of numbers starts with one, other than a run like 0, 1, 2."""
+    """Whether every column of numbers starts with one, other than rising names like years."""
     top = cells.head(50).apply(lambda column: column.str.strip().str.replace(",", "."))
     is_number, missing = top.apply(lambda column: column.str.fullmatch(_NUMBER)), top.isin(_MISSING)
     numeric = (is_number | missing).iloc[1:].all() & is_number.iloc[1:].any()
     if not (numeric.any() and (is_number | missing).iloc[0][numeric].all()):
         return False
-    first = top.iloc[0][numeric & is_number.iloc[0]]
-    is_run = (
-        len(first) > 1 and first.str.isdigit().all() and (first.map(int).diff().iloc[1:] == 1).all()
+    numbers = top.where(is_number).loc[:, numeric].astype(object).astype(float)
+    first, rest = numbers.iloc[0], numbers.iloc[1:]
+    steps = first.diff().iloc[1:]
+    if not (top.iloc[0][numeric].str.isdigit().all() and (steps > 0).all()):
+        return True
+    counts_up = (steps == 1).all() and (len(first) > 1 or first.iloc[0] == 0)
+    if counts_up and (len(first) >= 5 or (rest % 1 > 0).any(axis=None)):
+        return False
+    reach = rest.max() - rest.min()
+    return not (
+        len(rest) >= 3 and ((first > rest.max() + reach) | (first < rest.min() - reach)).all()
     )
-    all_whole = (
-        top.loc[:, numeric]
-        .apply(lambda column: ~column.str.contains(".", regex=False))
-        .all(axis=None)
-    )
-    return not is_run or (len(first) < 5 and bool(all_whole))
 
 
 def parse_json_lines(text: str) -> pd.DataFrame:

@@ -29,6 +29,7 @@ class Table:
     columns: pd.Index
     index: pd.Index
     weights: np.ndarray | None = None
+    has_row_labels: bool = False  # whether `index` is the user's
 
     @classmethod
     def of(cls, data: Any) -> "Table":
@@ -38,7 +39,10 @@ class Table:
         if isinstance(data, pd.Series | pd.DataFrame):
             frame = pd.DataFrame(data)
             table = cls(
-                _frame_values(frame), frame.columns.to_flat_index(), frame.index.to_flat_index()
+                _frame_values(frame),
+                frame.columns.to_flat_index(),
+                frame.index.to_flat_index(),
+                has_row_labels=True,
             )
         else:
             values = _array_values(data)
@@ -121,9 +125,10 @@ class Table:
         return replace(self, values=self.values.toarray()) if self.is_sparse else self
 
     def weighted(self, weights: Any) -> Self:
-        """With a weight for each row. A Series with the table's labels is matched by label."""
+        """With a weight for each row. A Series is matched to a DataFrame's rows by label."""
         if (
-            isinstance(weights, pd.Series)
+            self.has_row_labels
+            and isinstance(weights, pd.Series)
             and weights.index.is_unique
             and self.index.isin(weights.index).all()
         ):
@@ -163,10 +168,9 @@ def new_rows(data: Any, columns: pd.Index) -> Table:
     numbered = pd.RangeIndex(len(columns))
     if isinstance(data, pd.Series) and len(columns) > 1:
         data = data.to_frame().T.infer_objects()
-    if (
-        isinstance(data, pd.DataFrame)
-        and not columns.equals(numbered)
-        and not data.columns.equals(numbered)
+    if isinstance(data, pd.DataFrame) and (
+        set(data.columns) == set(columns)
+        or not (columns.equals(numbered) or data.columns.equals(numbered))
     ):
         data = data.set_axis(data.columns.to_flat_index(), axis=1)
         if len(absent := columns.difference(data.columns)):

@@ -30,7 +30,14 @@ def read_table(path: str | PathLike[str], encoding: str = "utf-8") -> pd.DataFra
         if np.flatnonzero(column.str.fullmatch(_TOTAL)).tolist() == [len(table) - 1]:
             raise ValueError(f"{path}: the last row is a {column.iloc[-1]!r} row. Delete it")
     if files.separator_of(text) == ";":  # the mark of a locale with decimal commas
-        table = table.apply(_with_decimal_points)
+        with_points = table.apply(_with_decimal_points)
+        for name, column in table.items() if not with_points.equals(table) else ():
+            if len(grouped := column[column.str.fullmatch(r"\s*-?[1-9]\d{0,2}(?:\.\d{3})+\s*")]):
+                raise ValueError(
+                    f"{path} has decimal commas, so {grouped.iloc[0]!r} in column {name!r} may be "
+                    "in thousands. Save it without thousands separators"
+                )
+        table = with_points
     return table.apply(files.with_numbers)
 
 
