@@ -4,7 +4,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,7 +14,8 @@ import xarray as xr
 from numba.core import event
 from tqdm import tqdm
 
-from ppl_models.maths.workers import Workers
+from ppl_models.maths.library_threads import library_threads
+from ppl_models.maths.workers import Workers, available_cores
 
 
 @dataclass(frozen=True)
@@ -182,6 +183,7 @@ def open_run(seed: int, threads: int | None, progress: bool) -> Iterator[Run]:
     clock = Clock()
     with (
         Workers(threads) as workers,
+        library_threads(workers.threads) if workers.threads < available_cores() else nullcontext(),
         event.install_listener("numba:compiler_lock", clock),
         event.install_listener("numba:compile", _CompileNotice(progress)),
     ):

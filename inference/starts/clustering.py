@@ -14,15 +14,15 @@ import numpy as np
 from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.extmath import randomized_svd
-from threadpoolctl import ThreadpoolController
 
-_LIBRARIES = ThreadpoolController()
-_LOCK = threading.Lock()  # thread limits and warning filters belong to the whole process
+from ppl_models.maths.library_threads import library_threads
+
+_LOCK = threading.Lock()  # warning filters belong to the whole process
 
 
 @contextmanager
 def _one_thread() -> Iterator[None]:
-    with _LOCK, _LIBRARIES.limit(limits=1):
+    with _LOCK, library_threads(1):
         yield
 
 

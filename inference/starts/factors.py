@@ -125,20 +125,17 @@ class FactorProblem(Algorithm):
         """The best loadings for a guess at the noise. Factor analysis varies the guess."""
         rows, rank = self.rows, self.rank
         some = rng.permutation(len(rows.incomplete))[:_MOST_ROWS]
-        gappy = (
-            (rows.incomplete[some] - offset)
-            * rows.seen[some]
-            * np.sqrt(len(rows.incomplete) / max(len(some), 1))
-        )
-        centred = np.vstack([rows.complete - np.outer(rows.ones, offset), gappy]) / np.sqrt(
-            rows.counts
-        )
+        centred = np.vstack([rows.complete - np.outer(rows.ones, offset), rows.incomplete[some]])
+        gappy = centred[len(rows.complete) :]
+        np.subtract(gappy, offset, out=gappy, where=rows.seen[some])
+        gappy *= np.sqrt(len(rows.incomplete) / max(len(some), 1))
         unit = (
             np.ones(len(noise))
             if self.model.shared_noise
             else np.sqrt(noise * rng.uniform(0.6, 1.4, len(noise)))
         )
-        values, vectors = _leading_pairs(centred / unit, rank, rng)
+        centred /= np.sqrt(rows.counts) * unit
+        values, vectors = _leading_pairs(centred, rank, rng)
         level = 1.0
         if self.model.shared_noise:
             level = max((variance.sum() - values.sum()) / max(self.n_features - rank, 1), 1e-6)

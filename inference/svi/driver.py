@@ -13,6 +13,7 @@ import numpy as np
 import pyro
 import torch
 import torch._dynamo  # Adam imports this on first use; here it stays off the clock
+from torch.distributions import constraints
 
 from inference.batches import minibatches
 from inference.run import Outcome, Posterior, Run
@@ -20,6 +21,7 @@ from inference.svi.isolation import isolated_pyro
 from inference.vem.driver import iterate
 
 _HALVING_STEPS = 50
+_AVERAGING_POWER = 5  # step t has a weight of about t to this power
 
 
 class Programs(NamedTuple):
@@ -28,11 +30,18 @@ class Programs(NamedTuple):
     marginal: bool = True
 
 
+class Start(NamedTuple):
+    value: np.ndarray
+    constraint: Any = constraints.real
+    unit: float = 1.0  # multiplies the learning rate
+
+
 class Guide(Protocol):
     """What the driver needs to know of a model besides its two Pyro programs."""
 
     guides: tuple[str, ...]  # the choices of `SVI.guide` besides None
     least_steps: int
+    averaged: bool  # whether the result is a mean of the later steps, which cancels their noise
     model: Any
     data: Any
     n_observations: int
@@ -43,8 +52,8 @@ class Guide(Protocol):
 
     def programs(self) -> Programs: ...
 
-    def init(self, rng: np.random.Generator) -> dict[str, tuple[np.ndarray, Any]]:
-        """The starting value and the constraint of each parameter that has a better start."""
+    def init(self, rng: np.random.Generator) -> dict[str, Start]:
+        """For each parameter that has a better start than the guide's own."""
 
     def posterior(
         self, parameters: dict[str, np.ndarray], rng: np.random.Generator
@@ -65,11 +74,18 @@ def ascend(guide: Guide, engine: Any, run: Run) -> Outcome:
     batches: Iterator[np.ndarray] = (
         batch for _ in count() for batch in minibatches(len(data), batch_size, rng)
     )
+    averages: dict[str, torch.Tensor] = {}  # unconstrained
+    steps = count(1)
+
+    def adam_options(name: str) -> dict[str, Any]:
+        rate = engine.learning_rate * (start[name].unit if name in start else 1)
+        # A short memory: gradients shrink by orders of magnitude as a fit settles.
+        return {"lr": rate, "betas": (0.8, 0.95), "fused": True}
+
     optimiser = pyro.optim.LambdaLR(
         {
             "optimizer": torch.optim.Adam,
-            # A short memory: gradients shrink by orders of magnitude as a fit settles.
-            "optim_args": {"lr": engine.learning_rate, "betas": (0.8, 0.95), "fused": True},
+            "optim_args": adam_options,
             "lr_lambda": lambda t: 1 / (1 + t / _HALVING_STEPS),
         }
     )
@@ -80,6 +96,9 @@ def ascend(guide: Guide, engine: Any, run: Run) -> Outcome:
     def step() -> float:
         loss = svi.step(data, marginal=programs.marginal, batch=next(batches))
         optimiser.step()  # advances the learning rate
+        share = (_AVERAGING_POWER + 1) / (next(steps) + _AVERAGING_POWER)
+        for name, value in pyro.get_param_store().named_parameters() if guide.averaged else ():
+            averages[name] = averages.get(name, value).detach().lerp(value.detach(), share)
         return -float(loss)
 
     def settled(bounds: list[float]) -> bool:
@@ -88,9 +107,11 @@ def ascend(guide: Guide, engine: Any, run: Run) -> Outcome:
         )
 
     with isolated_pyro(int(rng.integers(2**63)), run.workers.threads if guide.is_large else 1):
-        for name, (value, constraint) in start.items():
+        for name, (value, constraint, _) in start.items():
             pyro.param(name, torch.tensor(value), constraint=constraint)
         climb = iterate(step, settled, (engine.name, "steps", engine.steps), run)
+        for name, value in pyro.get_param_store().named_parameters() if guide.averaged else ():
+            value.data.copy_(averages[name])
         parameters = {name: x.detach().numpy() for name, x in pyro.get_param_store().items()}
     return climb.outcome(guide.posterior(parameters, rng))
 

@@ -8,14 +8,14 @@ from torch.distributions import constraints
 from inference.results.lda_posterior import dirichlet_posterior
 from inference.run import Posterior
 from inference.starts.lda import Problem
-from inference.svi.driver import Programs
+from inference.svi.driver import Programs, Start
 from ppl_models.data import Corpus
 from ppl_models.lda import LDA
 from ppl_models.maths.admixture import document_counts
 
 
 class TopicGuide(Problem):
-    guides, least_steps = (), 60
+    guides, least_steps, averaged = (), 60, False
 
     @staticmethod
     def defaults(model: LDA, corpus: Corpus) -> dict[str, Any]:
@@ -30,9 +30,9 @@ class TopicGuide(Problem):
     def programs(self) -> Programs:
         return Programs(self.model.model, self.model.guide)
 
-    def init(self, rng: np.random.Generator) -> dict[str, tuple[np.ndarray, Any]]:
+    def init(self, rng: np.random.Generator) -> dict[str, Start]:
         concentration = np.ascontiguousarray((self.priors.words + self.start(rng)).T)
-        return {"topic_concentration": (concentration, constraints.positive)}
+        return {"topic_concentration": Start(concentration, constraints.positive)}
 
     def posterior(self, parameters: dict[str, np.ndarray], rng: np.random.Generator) -> Posterior:
         priors = self.priors.at(**{n: parameters[f"{n}_estimate"] for n in self.priors.learned})

@@ -11,7 +11,7 @@ from torch.distributions import biject_to, constraints
 from inference.run import Posterior
 from inference.starts.factors import FactorProblem
 from inference.starts.gmm import MixtureProblem, Parameters
-from inference.svi.driver import Programs
+from inference.svi.driver import Programs, Start
 from ppl_models.data.table import Covariance
 from ppl_models.maths.factor_step import Loadings
 from ppl_models.maths.normal_wishart import to_blocks
@@ -31,9 +31,11 @@ class NormalGuide:
     """For a guide that gives every global site a `loc` and a `scale`."""
 
     least_steps = 600  # the scales, and the noise in the locs, take that long to settle
+    averaged = True
     model: Any
     data: Any
     engine: Any
+    n_observations: Any
     bytes_per_draw: int
     start_sites: Callable[..., dict[str, np.ndarray]]
     state_from: Callable[..., Any]
@@ -41,7 +43,7 @@ class NormalGuide:
 
     @staticmethod
     def defaults(model: Any, data: Any) -> dict[str, Any]:
-        return {"steps": 3000, "batch_size": 4096, "learning_rate": 0.05, "tol": 1e-6}
+        return {"steps": 3000, "batch_size": 4096, "learning_rate": 0.05, "tol": 5e-6}
 
     @staticmethod
     def refusal(model: Any, data: Any) -> str | None:
@@ -55,14 +57,25 @@ class NormalGuide:
     def is_large(self) -> bool:
         return bool(min(len(self.data), self.engine.batch_size) * self.bytes_per_draw >= 2e8)
 
-    def init(self, rng: np.random.Generator) -> dict[str, tuple[np.ndarray, Any]]:
+    def init(self, rng: np.random.Generator) -> dict[str, Start]:
         sites = self.start_sites(rng)
         self.names = list(sites)
         locs = {
             name: unconstrained(value, self.model.support(name)).numpy()
             for name, value in sites.items()
         }
-        return {f"{name}_loc": (loc, constraints.real) for name, loc in locs.items()}
+        start, units = {}, self.units(sites)
+        for name, loc in locs.items():
+            unit = units.get(name, 1.0)
+            start[f"{name}_loc"] = Start(loc, unit=unit)
+            if self.engine.guide != "mle":
+                spread = np.full_like(loc, unit * min(self.n_observations**-0.5, 0.05))
+                start[f"{name}_scale"] = Start(spread, constraints.positive)
+        return start
+
+    def units(self, sites: dict[str, np.ndarray]) -> dict[str, float]:
+        """The distance over which one row's density changes, for sites where that is not 1."""
+        return {}
 
     def programs(self) -> Programs:
         if self.engine.guide == "mle":
@@ -111,6 +124,10 @@ class MixtureSites(NormalGuide, MixtureProblem):
 
 class FactorSites(NormalGuide, FactorProblem):
     guides = ("mle", "encoder")
+
+    def units(self, sites: dict[str, np.ndarray]) -> dict[str, float]:
+        noise_sd = float(np.median(sites["standard_precision"]) ** -0.5)
+        return dict.fromkeys(["standard_offset", "standard_loadings"], min(noise_sd, 1.0))
 
     def start_sites(self, rng: np.random.Generator) -> dict[str, np.ndarray]:
         weights, precisions = self.start(rng)[:2]

@@ -113,7 +113,9 @@ class Table:
         """With divisor N, of a complete, dense table."""
         mean = self._sums / len(self)
         with np.errstate(all="ignore"):
-            matrix = self.values.T @ self.values / len(self) - np.outer(mean, mean)
+            matrix = self.values.T @ self.values
+            matrix /= len(self)
+            matrix -= np.outer(mean, mean)
         if np.isfinite(matrix.trace()) and (mean**2 / 1e4 <= matrix.diagonal()).all():
             return matrix
         # The means are so large that the subtraction lost digits, so centre first.

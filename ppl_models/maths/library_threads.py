@@ -1,0 +1,41 @@
+"""A limit on the threads of BLAS and OpenMP, which belongs to the whole process."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from sys import modules
+from typing import Any
+
+from threadpoolctl import ThreadpoolController
+
+_LOCK = threading.Lock()
+_LIMITS: list[int] = []
+_RESTORERS: list[Any] = []
+
+
+@lru_cache(maxsize=1)
+def _libraries(n_modules: int) -> ThreadpoolController:
+    """The search takes milliseconds, so it is repeated only after an import."""
+    return ThreadpoolController()
+
+
+def _apply() -> None:
+    while _RESTORERS:
+        _RESTORERS.pop().restore_original_limits()
+    if _LIMITS:
+        _RESTORERS.append(_libraries(len(modules)).limit(limits=min(_LIMITS)))
+
+
+@contextmanager
+def library_threads(most: int) -> Iterator[None]:
+    """Where blocks overlap the lowest limit holds, and the last to leave restores the caller's."""
+    with _LOCK:
+        _LIMITS.append(most)
+        _apply()
+    try:
+        yield
+    finally:
+        with _LOCK:
+            _LIMITS.remove(most)
+            _apply()
