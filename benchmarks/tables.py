@@ -3,15 +3,13 @@
 python -m benchmarks.tables --data FOLDER [mixture whole samplers ppca fa]
 """
 
-import argparse
 import tracemalloc
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from sklearn import decomposition, mixture
 
-from benchmarks.common import row, timed, timed_fit
+from benchmarks.common import least, main, per_iteration, row, timed, timed_fit
 from inference import EM, NUTS, ClosedForm, Gibbs, VariationalEM
 from ppl_models import PPCA, FactorAnalysis, GaussianMixture
 
@@ -30,15 +28,6 @@ def factors(n_rows, n_features, rank):
     rng = np.random.default_rng(0)
     signal = rng.normal(size=(n_rows, rank)) @ rng.normal(size=(rank, n_features))
     return signal + rng.normal(size=signal.shape) * rng.uniform(0.5, 5, n_features)
-
-
-def least(function, repeats=3):
-    return min(function() for _ in range(repeats))
-
-
-def per_iteration(seconds_for, few=2, more=12):
-    """The difference between two runs, which cancels the start."""
-    return (least(lambda: seconds_for(more), 2) - least(lambda: seconds_for(few), 2)) / (more - few)
 
 
 def mixture_iterations(_):
@@ -87,22 +76,29 @@ def mixture_iterations(_):
 
 
 def whole_fits(folder):
-    """Ours by default; scikit-learn's with the loosest tolerance that comes as close as it can."""
+    """Ours by default; scikit-learn's with the loosest tolerance that comes as close as it can.
+
+    Both have local optima, so these are means over five seeds.
+    """
     cases = [(name, *case) for name, case in public(folder).items()]
     for name, k, x in cases + [(size, 10, clusters(*size)) for size in MIXTURE_SIZES]:
         x = np.asarray(pd.DataFrame(x).dropna())
-        result, ours = min(
-            (timed_fit(GaussianMixture(k), x, EM()) for _ in range(3)), key=lambda pair: pair[1]
-        )
-        for tol in (1e-3, 1e-4, 1e-5):
-            peer = mixture.GaussianMixture(k, tol=tol, max_iter=1000, random_state=0)
-            theirs = least(
-                lambda peer=peer, x=x: timed(lambda: peer.fit(x))[1], 5 if len(x) < 1000 else 1
+        rows = []
+        for seed in range(5):
+            result, ours = min(
+                (timed_fit(GaussianMixture(k), x, EM(), seed=seed) for _ in range(2)),
+                key=lambda pair: pair[1],
             )
-            if peer.score(x) > result.score(x) - 1e-5:
-                break
-        scores = (f"{fitted.score(x):.5f}" for fitted in (peer, result))
-        row("whole fit, s", name, *scores, f"{theirs:.4f}", f"{ours:.4f}", f"{theirs / ours:.1f}x")
+            for tol in (1e-3, 1e-4, 1e-5):
+                peer = mixture.GaussianMixture(k, tol=tol, max_iter=1000, random_state=seed)
+                theirs = least(
+                    lambda peer=peer, x=x: timed(lambda: peer.fit(x))[1], 5 if len(x) < 1000 else 1
+                )
+                if peer.score(x) > result.score(x) - 1e-5:
+                    break
+            rows.append([peer.score(x), result.score(x), theirs, ours])
+        means = np.mean(rows, axis=0)
+        row("whole fit, s", name, *(f"{x:.5f}" for x in means), f"{means[2] / means[3]:.1f}x")
 
 
 def public(folder):
@@ -114,10 +110,13 @@ def public(folder):
 
 def samplers(folder):
     """The least bulk ESS of any parameter, a second, warm-up included."""
-    for name, (k, x) in public(folder).items():
+    cases = [(name, GaussianMixture(k), x) for name, (k, x) in public(folder).items()]
+    penguins = public(folder)["penguins"][1]
+    cases.append(("penguins, standardised", PPCA(2), (penguins - penguins.mean()) / penguins.std()))
+    for name, model, x in cases:
         rates = []
         for engine in (NUTS(2, 150, 250), Gibbs()):
-            result, seconds = timed_fit(GaussianMixture(k), x, engine)
+            result, seconds = timed_fit(model, x, engine)
             rates.append(result.summary()["ess_bulk"].drop("log_joint").min() / seconds)
         row("ESS a second", name, *(f"{rate:.1f}" for rate in rates), f"{rates[1] / rates[0]:.0f}x")
 
@@ -182,9 +181,4 @@ PARTS = {
 }
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=list(PARTS))
-    parser.add_argument("--data", type=Path, required=True)
-    options = parser.parse_args()
-    for part in options.parts:
-        PARTS[part](options.data)
+    main(__doc__, PARTS)

@@ -56,7 +56,7 @@ def fit(
     engine = engine.with_defaults(algorithm.defaults(model, data))
     driver, fit_class = resolve_name(engine.driver), registry.fit_class(model)
 
-    with open_run(seed, threads, progress) as run:
+    with open_run(seed, threads, progress, algorithm.uses_workers) as run:
         outcome = driver(algorithm(model, data, engine, run.workers), engine, run)
         outcome = replace(outcome, posterior=fit_class.arrange(model, data, outcome.posterior))
     return fit_class(

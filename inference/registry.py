@@ -56,6 +56,35 @@ MODELS = {
         default_engine="inference.vem.factors_em:default_engine",
         algorithms=_FOR_FACTORS,
     ),
+    "HMM": Entry(
+        fit="inference.results.hmm:HMMFit",
+        default_engine="inference.vem.hmm:default_engine",
+        algorithms={
+            "EM": "inference.vem.hmm:BaumWelch",
+            "VariationalEM": "inference.vem.hmm:MeanField",
+            "SVI": "inference.svi.sites:HMMSites",
+            "Gibbs": "inference.gibbs.hmm:ForwardBackwardSampler",
+            "NUTS": "inference.svi.sites:HMMSites",
+        },
+    ),
+    "MatrixCompletion": Entry(
+        fit="inference.results.completion:CompletionFit",
+        default_engine="inference.gibbs.completion:default_engine",
+        algorithms={
+            "VariationalEM": "inference.vem.completion:MeanField",
+            "SVI": "inference.svi.completion:CompletionSites",
+            "Gibbs": "inference.gibbs.completion:RowGibbs",
+            "NUTS": "inference.svi.completion:CompletionSites",
+        },
+    ),
+    "WordEmbedding": Entry(
+        fit="inference.results.embedding:EmbeddingFit",
+        default_engine="inference.exact.embedding:default_engine",
+        algorithms={
+            "ClosedForm": "inference.exact.embedding:TruncatedSVD",
+            "SVI": "inference.svi.embedding:EmbeddingGuide",
+        },
+    ),
 }
 
 

@@ -3,7 +3,7 @@
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,7 +15,10 @@ from numba.core import event
 from tqdm import tqdm
 
 from ppl_models.maths.library_threads import library_threads
-from ppl_models.maths.workers import Workers, available_cores
+from ppl_models.maths.workers import Workers
+
+_DRAWS_FROM_Q = 400
+_BYTES_FROM_Q = 64e6
 
 
 @dataclass(frozen=True)
@@ -47,12 +50,12 @@ class Posterior:
         """Reorder `axis` in each chain by that chain's row of `orders`."""
 
         def reorder(array: xr.DataArray) -> xr.DataArray:
-            if axis not in array.dims:
-                return array
-            position, values = array.dims.index(axis) - 1, np.empty_like(array.values)
-            for chain, order in enumerate(orders):
-                values[chain] = array.values[chain][(slice(None),) * position + (order,)]
-            return array.copy(data=values)
+            for name in {axis, f"next_{axis}"} & set(array.dims):
+                position, values = array.dims.index(name) - 1, np.empty_like(array.values)
+                for chain, order in enumerate(orders):
+                    values[chain] = array.values[chain][(slice(None),) * position + (order,)]
+                array = array.copy(data=values)
+            return array
 
         if (orders == np.arange(orders.shape[1])).all():
             return self
@@ -88,6 +91,23 @@ def point_estimate(
     return Posterior(
         one_chain(**{name: (axes[name], x) for name, x in parameters.items()}), one_chain(**states)
     )
+
+
+def drawn_from_q(
+    means: dict[str, np.ndarray],
+    draw: Callable[[], dict[str, np.ndarray]],
+    axes: dict[str, tuple[str, ...]],
+) -> Posterior:
+    """A variational posterior as its exact means, and draws that stand for its spread."""
+    draws = [draw() for _ in range(n_draws_from_q(sum(x.nbytes for x in means.values())))]
+    states = {name: (("draw", *axes[name]), [x[name] for x in draws]) for name in means}
+    return Posterior(
+        one_chain(**{name: (axes[name], x) for name, x in means.items()}), one_chain(**states)
+    )
+
+
+def n_draws_from_q(bytes_per_draw: float) -> int:
+    return int(np.clip(_BYTES_FROM_Q / bytes_per_draw, 20, _DRAWS_FROM_Q))
 
 
 def history_table(objectives: Any, seconds: Any) -> pd.DataFrame:
@@ -179,11 +199,14 @@ class Run:
 
 
 @contextmanager
-def open_run(seed: int, threads: int | None, progress: bool) -> Iterator[Run]:
-    clock = Clock()
+def open_run(
+    seed: int, threads: int | None, progress: bool, uses_workers: bool = False
+) -> Iterator[Run]:
+    """With `uses_workers` BLAS gets one thread, since its idle ones would spin on their cores."""
+    clock, limited = Clock(), uses_workers or threads is not None
     with (
         Workers(threads) as workers,
-        library_threads(workers.threads) if workers.threads < available_cores() else nullcontext(),
+        library_threads(1 if uses_workers else workers.threads) if limited else nullcontext(),
         event.install_listener("numba:compiler_lock", clock),
         event.install_listener("numba:compile", _CompileNotice(progress)),
     ):

@@ -6,15 +6,12 @@
     for each row n:          z_n ~ Categorical(π)                assignments
                              x_n ~ Normal(μ_z_n, Σ_z_n)          rows
 
-Pyro has no inverse Wishart, so the sites are Bartlett's: in units where Ψ = I and m = 0, the
-precision is A Aᵀ, with A lower triangular, A_ii² ~ χ²(ν - i) and A_ij ~ Normal(0, 1). Those units
-also make a learning rate mean the same for any data.
+`gaussian_sites` has the Pyro sites of the components.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import nullcontext
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import cache
 from typing import TYPE_CHECKING, Any
@@ -28,6 +25,7 @@ from ppl_models.maths.normal_wishart import (
     NormalWishart,
     block_size,
     diagonal_blocks,
+    draw_gaussians,
     to_matrices,
 )
 from ppl_models.maths.random import draw_dirichlet
@@ -35,6 +33,8 @@ from ppl_models.simulation import Simulation
 
 if TYPE_CHECKING:
     from torch import Tensor
+
+    from ppl_models.gaussian_sites import GaussianSites
 
 
 @dataclass(frozen=True)
@@ -64,53 +64,32 @@ class GaussianMixture:
         """The Pyro model. `marginal` sums the assignments out; `batch` picks rows of the data."""
         import pyro
         import torch
-        from pyro.distributions import Categorical, Chi2, Normal
+        from pyro.distributions import Categorical
 
         from ppl_models.maths.distributions import Dirichlet
-        from ppl_models.programs import by_completeness, row_plate
+        from ppl_models.programs import row_plate
 
         table = self.prepare(data)
-        prior = self.resolve(table).prior()
-        _, n_blocks, p, _ = prior.scale.shape
-        dof = prior.dof[0] - np.tile(
-            np.arange(p), 1 if self.covariance == "spherical" else n_blocks
-        )
+        gaussians = self.resolve(table).gaussians()
 
         concentration = torch.full((self.n_components,), self.concentration, dtype=torch.float64)
-        sites = {"weights": pyro.sample("weights", Dirichlet(concentration))}
+        log_weights = pyro.sample("weights", Dirichlet(concentration)).log()
         components = pyro.plate("component", self.n_components, dim=-1)
-        with self._covariance_plate(components):
-            sites["bartlett_squares"] = pyro.sample(
-                "bartlett_squares", Chi2(torch.tensor(dof)).to_event(1)
-            )
-            if p > 1:
-                lower = Normal(torch.zeros(p * (p - 1) // 2, dtype=torch.float64), 1.0)
-                sites["bartlett_lower"] = pyro.sample("bartlett_lower", lower.to_event(1))
-        with components:
-            root = self._bartlett(sites, table.n_features) * self.mean_count**0.5
-            origin = torch.zeros(table.n_features, dtype=torch.float64)
-            sites["standard_means"] = pyro.sample("standard_means", _normal(p)(origin, root))
-
-        means, roots = self._components(sites, prior)
+        sites = gaussians.sample_prior(components)
         if not marginal:
-            parameters = self.parameters(sites, prior)
             with components:
-                pyro.deterministic("means", parameters["means"], event_dim=1)
-                pyro.deterministic("covariances", parameters["covariances"], event_dim=2)
+                for event_dim, (name, value) in enumerate(gaussians.parameters(sites).items(), 1):
+                    pyro.deterministic(name, value, event_dim)
 
         with row_plate("row", len(table), batch) as picked:
             rows = torch.tensor(table.values[picked.numpy()])
             if marginal:
                 pyro.factor(
-                    "rows",
-                    by_completeness(
-                        lambda x: _log_joints(x, sites, means, roots, p).logsumexp(-1), rows
-                    ),
+                    "rows", (log_weights + gaussians.log_densities(sites, rows)).logsumexp(-1)
                 )
                 return
-            assignments = pyro.sample("assignments", Categorical(logits=sites["weights"].log()))
-            own = _pick(means, assignments, 1), _pick(roots, assignments, 2 if p > 1 else 1)
-            pyro.sample("rows", _normal(p)(*own), obs=rows)
+            assignments = pyro.sample("assignments", Categorical(logits=log_weights))
+            pyro.sample("rows", gaussians.distribution(sites, assignments), obs=rows)
 
     def guide(self, data: Any, marginal: bool = False, batch: Any = None) -> None:
         """Independent Normals on the unconstrained parameters; given those, the exact p(z | x)."""
@@ -121,33 +100,25 @@ class GaussianMixture:
         from ppl_models.programs import row_plate, sample_normal, torch_seeded
 
         table = self.prepare(data)
-        prior = self.resolve(table).prior()
+        gaussians = self.resolve(table).gaussians()
 
         @cache
         def start() -> dict[str, np.ndarray]:
             """Means at random rows."""
             rows = table.values[torch_seeded().choice(len(table), self.n_components)]
-            means = np.where(np.isnan(rows), prior.means, rows)
-            return self.sites(
-                np.full(self.n_components, 1 / self.n_components), means, prior.scale, prior
-            )
+            means = np.where(np.isnan(rows), gaussians.prior.means, rows)
+            weights = np.full(self.n_components, 1 / self.n_components)
+            return {"weights": weights} | gaussians.sites(means, gaussians.prior.scale)
 
         def sample(name: str) -> Tensor:
             return sample_normal(name, lambda: start()[name], self.support(name), event_dim=1)
 
-        p = prior.scale.shape[-1]
-        sites = {"weights": sample("weights")}
-        components = pyro.plate("component", self.n_components, dim=-1)
-        with self._covariance_plate(components):
-            sites |= {
-                name: sample(name) for name in ["bartlett_squares", "bartlett_lower"][: 1 + (p > 1)]
-            }
-        with components:
-            sites["standard_means"] = sample("standard_means")
+        log_weights = sample("weights").log()
+        sites = gaussians.sample_guide(pyro.plate("component", self.n_components, dim=-1), sample)
         with row_plate("row", len(table), batch) as picked:
             if not marginal:
                 rows = torch.tensor(table.values[picked.numpy()])
-                logits = _log_joints(rows, sites, *self._components(sites, prior), p)
+                logits = log_weights + gaussians.log_densities(sites, rows)
                 pyro.sample("assignments", Categorical(logits=logits))
 
     def simulate(
@@ -159,7 +130,7 @@ class GaussianMixture:
         moments = np.zeros(whole_number("n_features", n_features)), np.ones(n_features)
         rng = np.random.default_rng(seed)
         weights = draw_dirichlet(rng, np.full(self.n_components, self.concentration))
-        means, blocks = self._with_defaults(*moments).prior().draw(rng)
+        means, blocks = self.with_moments(*moments).prior().draw(rng)
         rows, assignments = draw_rows(rng, whole_number("n_rows", n_rows), weights, means, blocks)
         truth = {"weights": weights, "means": means, "covariances": to_matrices(blocks)}
         return Simulation(rows, truth | {"assignments": assignments})
@@ -172,8 +143,8 @@ class GaussianMixture:
         """A copy with every default made explicit for this data."""
         table = self.prepare(data)
         if self.mean is None or self.scale is None:
-            return self._with_defaults(*table.moments)
-        return self._with_defaults(np.zeros(table.n_features), np.ones(table.n_features))
+            return self.with_moments(*table.moments)
+        return self.with_moments(np.zeros(table.n_features), np.ones(table.n_features))
 
     def prior(self) -> NormalWishart:
         """The components' prior, of a resolved model."""
@@ -200,27 +171,11 @@ class GaussianMixture:
         special = {"weights": constraints.simplex, "bartlett_squares": constraints.positive}
         return special.get(site, constraints.real)
 
-    def sites(
-        self, weights: np.ndarray, means: np.ndarray, blocks: np.ndarray, prior: NormalWishart
-    ) -> dict[str, np.ndarray]:
-        """The values of the Pyro sites at these parameters."""
-        unit, p = prior.units(), blocks.shape[-1]
-        standard = blocks / (unit.reshape(-1, p, 1) * unit.reshape(-1, 1, p))
-        bartlett = np.linalg.cholesky(np.linalg.inv(standard))
-        squares = np.einsum("...ii->...i", bartlett).reshape(len(means), -1) ** 2
-        own = 0 if self.covariance == "tied" else slice(None)
-        sites = {"weights": weights, "standard_means": (means - prior.means) / unit}
-        sites["bartlett_squares"] = squares[own, : 1 if self.covariance == "spherical" else None]
-        if p > 1:
-            sites["bartlett_lower"] = bartlett[:, 0][:, *np.tril_indices(p, -1)][own]
-        return sites
+    def gaussians(self) -> GaussianSites:
+        """The components' Pyro sites, of a resolved model."""
+        from ppl_models.gaussian_sites import GaussianSites
 
-    def parameters(self, sites: dict[str, Tensor], prior: NormalWishart) -> dict[str, Tensor]:
-        """The reverse of `sites`, with covariances as matrices."""
-        means, roots = self._components(sites, prior)
-        full = prior.scale.shape[-1] > 1
-        covariances = roots.cholesky_inverse() if full else roots.pow(-2).diag_embed()
-        return {"weights": sites["weights"], "means": means, "covariances": covariances}
+        return GaussianSites(self.prior())
 
     def __post_init__(self) -> None:
         covariance = "diagonal" if self.covariance == "diag" else self.covariance
@@ -237,7 +192,8 @@ class GaussianMixture:
             scale=numbers("scale", self.scale, 1e-300),
         )
 
-    def _with_defaults(self, mean: np.ndarray, variance: np.ndarray) -> GaussianMixture:
+    def with_moments(self, mean: np.ndarray, variance: np.ndarray) -> GaussianMixture:
+        """`resolve`, for data with these means and variances."""
         n_features = len(mean)
         scale = self.unit_variances(variance) / self.n_components ** (2 / n_features)
         return replace(
@@ -249,32 +205,6 @@ class GaussianMixture:
             else real_number("dof", self.dof, n_features + 1.001),
         )
 
-    def _covariance_plate(self, components: Any) -> Any:
-        return nullcontext() if self.covariance == "tied" else components
-
-    def _bartlett(self, sites: dict[str, Tensor], n_features: int) -> Tensor:
-        """A, or its diagonal if that is all there is."""
-        import torch
-
-        diagonal = sites["bartlett_squares"].sqrt()
-        if "bartlett_lower" not in sites:
-            return diagonal.expand(*diagonal.shape[:-1], n_features)
-        rows, columns = torch.tril_indices(n_features, n_features, -1)
-        lower = diagonal.new_zeros(*diagonal.shape, n_features)
-        lower[..., rows, columns] = sites["bartlett_lower"]
-        return lower + diagonal.diag_embed()
-
-    def _components(self, sites: dict[str, Tensor], prior: NormalWishart) -> tuple[Tensor, Tensor]:
-        """Means, and the roots of the precisions, in the data's units."""
-        import torch
-
-        unit = torch.tensor(prior.units())
-        means = torch.tensor(prior.means) + unit * sites["standard_means"]
-        bartlett = self._bartlett(sites, len(unit))
-        if "bartlett_lower" not in sites:
-            return means, (bartlett / unit).expand(means.shape)
-        return means, (bartlett / unit[:, None]).expand(*means.shape, -1)
-
 
 def draw_rows(
     rng: np.random.Generator,
@@ -285,29 +215,4 @@ def draw_rows(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Rows and their assignments, given the parameters."""
     assignments = rng.choice(len(weights), n_rows, p=weights)
-    rows, roots = means[assignments], np.linalg.cholesky(blocks)
-    for k in np.unique(assignments):
-        noise = rng.standard_normal((*roots.shape[1:3], np.sum(assignments == k)))
-        rows[assignments == k] += (roots[k] @ noise).reshape(means.shape[1], -1).T
-    return rows, assignments
-
-
-def _normal(p: int) -> Any:
-    from ppl_models.maths.gaussians import DiagonalNormal, FullNormal
-
-    return FullNormal if p > 1 else DiagonalNormal
-
-
-def _log_joints(
-    rows: Tensor, sites: dict[str, Tensor], means: Tensor, roots: Tensor, p: int
-) -> Tensor:
-    """log π_k Normal(x_n | μ_k, Σ_k), of shape (..., row, component)."""
-    components = _normal(p)(means.unsqueeze(-3), roots.unsqueeze(-4 if p > 1 else -3))
-    return sites["weights"].log() + components.log_prob(rows[:, None])
-
-
-def _pick(values: Tensor, assignments: Tensor, event_dim: int) -> Tensor:
-    """Each row's own component."""
-    from pyro.ops.indexing import Vindex
-
-    return Vindex(values.unsqueeze(-event_dim - 2))[..., assignments, *[slice(None)] * event_dim]
+    return draw_gaussians(rng, assignments, means, blocks), assignments

@@ -7,6 +7,7 @@ import numpy as np
 import pyro
 import pyro.distributions as dist
 import torch
+from pyro.ops.indexing import Vindex
 from torch import Tensor
 from torch.distributions import biject_to, constraints
 
@@ -32,17 +33,29 @@ def unconstrained(value: np.ndarray, support: Any) -> Tensor:
 
 
 def sample_normal(
-    name: str, start: Callable[[], np.ndarray], support: Any, event_dim: int
+    name: str, start: Callable[[], np.ndarray], support: Any, event_dim: int, rows: Any = None
 ) -> Tensor:
-    """A guide's site: independent Normals with learned `loc` and `scale`, mapped onto `support`."""
+    """A guide's site: independent Normals with learned `loc` and `scale`, mapped onto `support`.
+
+    `rows` picks those of a minibatch.
+    """
     loc = pyro.param(f"{name}_loc", lambda: unconstrained(start(), support))
     scale = pyro.param(
         f"{name}_scale", lambda: torch.full_like(loc, 0.05), constraint=constraints.positive
     )
+    if rows is not None:
+        loc, scale = loc[rows], scale[rows]
     normal = dist.Normal(loc, scale).to_event(event_dim)
+    if support is constraints.real:  # left plain, so that Pyro finds its KL divergence
+        return pyro.sample(name, normal)
     return pyro.sample(name, dist.TransformedDistribution(normal, [biject_to(support)]))
 
 
 def torch_seeded() -> np.random.Generator:
     """A NumPy generator that follows `pyro.set_rng_seed`."""
     return np.random.default_rng(int(torch.randint(2**62, ())))
+
+
+def pick(values: Tensor, choices: Tensor, event_dim: int) -> Tensor:
+    """Each row's own component, from values in a plate over the components."""
+    return Vindex(values.unsqueeze(-event_dim - 2))[..., choices, *[slice(None)] * event_dim]

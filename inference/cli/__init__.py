@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from inference.cli import lda, tables
+from inference.cli import common, demo, models
 from inference.cli.common import SavedFit
 
 app = typer.Typer(
@@ -19,22 +19,22 @@ fit_app = typer.Typer(help="Fit a model to a file.", no_args_is_help=True)
 compare_app = typer.Typer(help="Compare engines on held-out data.", no_args_is_help=True)
 app.add_typer(fit_app, name="fit")
 app.add_typer(compare_app, name="compare")
-fit_app.command("lda")(lda.fit)
-compare_app.command("lda")(lda.compare)
-for name, description in tables.MODELS.items():
-    fit, compare = tables.commands(name)
-    fit_app.command(name, help=f"Fit {description} to a table.")(fit)
-    compare_app.command(name, help=f"Compare engines for {description} on held-out rows.")(compare)
-app.command()(lda.demo)
+for job, engines in models.ENGINES.items():
+    fit_app.command(job.__name__, help=f"Fit {job.__doc__}.")(
+        common.command(job, common.fit, f"{engines}. By default, the best suited.")
+    )
+    compare_app.command(job.__name__, help=f"Compare engines on {job.__doc__}.")(
+        common.command(job, common.compare, f"{engines}; repeat it. By default, all but nuts.")
+    )
+app.command()(demo.demo)
 
 
 @app.command()
 def show(file: SavedFit) -> None:
     """Print a saved fit."""
     from inference import load
-    from inference.cli.common import report
 
-    report(load(file))
+    common.report(load(file))
 
 
 def main() -> None:

@@ -1,7 +1,9 @@
 """What the commands of every model share. Heavy imports wait, so that --help is quick."""
 
+from collections.abc import Callable
+from inspect import Signature, signature
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 from typer import Argument, Option
 
@@ -29,18 +31,29 @@ def engine_named(model: Any, name: str) -> Any:
     return getattr(engines, choices[key])()
 
 
-def fit_and_report(
-    model: Any,
-    data: Any,
-    engine: Any,
-    out: Path | None,
-    seed: int | None,
-    threads: int | None,
-    quiet: bool,
-) -> None:
-    from inference import fit
+class Job(NamedTuple):
+    """The data is read last, so that a mistake in the options shows at once."""
 
-    result = fit(model, data, engine, seed=seed, threads=threads, progress=not quiet)
+    model: Any
+    read: Callable[[], Any]
+
+
+def fit(
+    job: Job,
+    file: Path,
+    engine: str | None = None,
+    seed: Seed = None,
+    out: Out = None,
+    threads: Threads = None,
+    quiet: Quiet = False,
+) -> None:
+    import inference
+
+    chosen = None if engine is None else engine_named(job.model, engine)
+    check_out(out, file)
+    result = inference.fit(
+        job.model, job.read(), chosen, seed=seed, threads=threads, progress=not quiet
+    )
     try:
         if out is not None:
             result.save(out)
@@ -48,21 +61,41 @@ def fit_and_report(
         report(result)
 
 
-def compare_and_report(
-    model: Any,
-    data: Any,
-    engines: list[Any],
-    test: float,
-    seed: int | None,
-    threads: int | None,
-    quiet: bool,
+def compare(
+    job: Job,
+    file: Path,
+    engine: list[str] | None = None,
+    seed: Seed = None,
+    test: TestShare = 0.1,
+    threads: Threads = None,
+    quiet: Quiet = False,
 ) -> None:
-    from inference import compare
+    import inference
 
-    result = compare(
-        model, data, engines or None, test, seed=seed, threads=threads, progress=not quiet
+    engines = [engine_named(job.model, name) for name in engine or []]
+    data = job.model.prepare(job.read())
+    result = inference.compare(
+        job.model, data, engines or None, test, seed=seed, threads=threads, progress=not quiet
     )
-    print(f"{data}\n\nHeld out: {len(result.test):,} (seed {result.seed})\n{result}")
+    print(f"{data}\n\nHeld out, with seed {result.seed}:\n{result.test}\n\n{result}")
+
+
+def command(
+    job: Callable[..., Job], action: Callable[..., None], engine_help: str
+) -> Callable[..., None]:
+    """A command with the options of a model and then those of `fit` or `compare`."""
+    own, (_, _, engine, *shared) = signature(job).parameters, signature(action).parameters.values()
+    engine = engine.replace(annotation=Annotated[engine.annotation, Option(help=engine_help)])
+
+    def run(**options: Any) -> None:
+        action(
+            job(**{name: options[name] for name in own}),
+            options["file"],
+            **{p.name: options[p.name] for p in (engine, *shared)},
+        )
+
+    run.__signature__ = Signature([*own.values(), engine, *shared])  # type: ignore[attr-defined]
+    return run
 
 
 def check_out(out: Path | None, source: Path) -> None:

@@ -29,7 +29,8 @@ from inference.starts.gmm import MixtureProblem, Parameters
 from inference.vem.gmm import collapsed_log_joint
 from ppl_models.data.table import Table
 from ppl_models.gmm import GaussianMixture
-from ppl_models.maths.mixture_step import Conditionals, for_kernels, precisions_of
+from ppl_models.maths.gaussian_blocks import for_kernels, precisions_of
+from ppl_models.maths.gaussian_gaps import Conditionals
 from ppl_models.maths.normal_wishart import Components, NormalWishart
 from ppl_models.maths.random import draw_dirichlet, draw_from_rows, draw_key
 

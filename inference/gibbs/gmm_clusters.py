@@ -16,7 +16,7 @@ from numba import int64
 from scipy.special import gammaln
 
 from ppl_models.maths.compiled import summing_kernel
-from ppl_models.maths.mixture_step import Conditionals, condition
+from ppl_models.maths.gaussian_gaps import Conditionals, condition, draw_missing
 from ppl_models.maths.normal_wishart import Components, NormalWishart
 from ppl_models.maths.random import uniform
 
@@ -197,12 +197,9 @@ def redraw_incomplete(
     z: np.ndarray,
 ) -> None:
     """Draw each incomplete row's component and missing cells together, given the parameters."""
-    p = precisions.shape[2]
     for j, n in enumerate(places):
         m, _ = condition(gappy[j], components, precisions, room)
         z[n] = k = _choose(room.r, len(room.r), uniform(key + np.uint64(j)))
-        for i in range(m):
-            d = room.missing[i]
+        draw_missing(room, m, k, noise[j])
+        for d in room.missing[:m]:
             rows[n, d] = components.means[k, d] + room.gaps[k, d]
-            for a in range(i, i + 1 if p == 1 else m):
-                rows[n, d] += room.roots[k, a, min(i, p - 1)] * noise[j, a]

@@ -14,25 +14,34 @@ class ParameterRecorder:
     """`aligned` turns a state into named arrays that line up with those of the chain's first."""
 
     def __init__(
-        self, aligned: Callable[[Any], dict[str, np.ndarray]], axes: dict[str, tuple[str, ...]]
+        self,
+        aligned: Callable[[Any], dict[str, np.ndarray]],
+        axes: dict[str, tuple[str, ...]],
+        n_stored: int,
     ) -> None:
-        self.aligned, self.axes, self.n_draws = aligned, axes, 0
-        self.sums: dict[str, Any] = {}
-        self.stored: list[dict[str, np.ndarray]] = []
+        self.aligned, self.axes, self.n_stored = aligned, axes, n_stored
+        self.n_draws = self.n_filled = 0
+        self.sums: dict[str, np.ndarray] = {}
+        self.stored: dict[str, np.ndarray] = {}
 
     def add(self, state: Any, store: bool) -> None:
-        draw = self.aligned(state)
-        self.sums = {
-            name: self.sums.get(name, 0) + x for name, x in draw.items() if name not in _ALIGNMENTS
-        }
-        self.n_draws += 1
-        if store:
-            self.stored.append(draw)
+        for name, x in self.aligned(state).items():
+            if self.n_draws == 0:
+                self.sums[name] = np.zeros(np.shape(x))
+                self.stored[name] = np.empty((self.n_stored, *np.shape(x)), x.dtype)
+            self.sums[name] += x
+            if store:
+                self.stored[name][self.n_filled] = x
+        self.n_draws, self.n_filled = self.n_draws + 1, self.n_filled + store
 
     def posterior(self) -> Posterior:
-        means = {name: (self.axes[name], x / self.n_draws) for name, x in self.sums.items()}
+        means = {
+            name: (self.axes[name], x / self.n_draws)
+            for name, x in self.sums.items()
+            if name not in _ALIGNMENTS
+        }
         states = {
-            name: (("draw", *self.axes[name]), [draw[name] for draw in self.stored])
-            for name in self.stored[0]
+            name: (("draw", *self.axes[name]), x[: self.n_filled])
+            for name, x in self.stored.items()
         }
         return Posterior(one_chain(**means), one_chain(**states))

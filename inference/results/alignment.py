@@ -1,5 +1,6 @@
 """Matching labels and rotations between draws and between chains."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -29,9 +30,15 @@ def largest_first(sizes: np.ndarray, classes: np.ndarray) -> np.ndarray:
 
 
 def arrange_labels(
-    fit_class: Any, posterior: Posterior, sizes: str, classes: np.ndarray
+    fit_class: Any,
+    posterior: Posterior,
+    sizes: Callable[[dict[str, np.ndarray]], np.ndarray],
+    classes: np.ndarray,
 ) -> Posterior:
-    """Match every chain's labels to those of the best chain, and put the largest first."""
+    """Match every chain's labels to those of the best chain, and put the largest first.
+
+    `sizes` is a function of one chain's means.
+    """
     n_chains, best, used = posterior.means.sizes["chain"], posterior.best_chain, [0]
     if n_chains > 1:
         means = [posterior.means.isel(chain=chain) for chain in range(n_chains)]
@@ -40,7 +47,8 @@ def arrange_labels(
         )
         posterior = posterior.relabel(fit_class.label_axis, matches)
         used = fit_class.agreeing(posterior)
-    order = largest_first(posterior.means[sizes].values[used].mean(axis=0), classes)
+    chains = ({str(n): x.values[c] for n, x in posterior.means.variables.items()} for c in used)
+    order = largest_first(np.mean([sizes(means) for means in chains], axis=0), classes)
     return posterior.relabel(fit_class.label_axis, np.tile(order, (n_chains, 1)))
 
 
@@ -48,7 +56,9 @@ def as_visited(draws: xr.Dataset, labels: xr.DataArray) -> xr.Dataset:
     """Undo the alignment. `labels` is the label that each aligned one had in each draw."""
     axis = labels.dims[-1]
     order = xr.DataArray(labels.values.argsort(), dims=("chain", "draw", "visited"))
-    return draws.isel({axis: order}).rename(visited=axis)
+    for name in {axis, f"next_{axis}"} & set(draws.dims):
+        draws = draws.isel({name: order}).rename(visited=name)
+    return draws
 
 
 def procrustes(source: np.ndarray, target: np.ndarray) -> np.ndarray:

@@ -12,7 +12,8 @@ from inference.results import rotations
 from inference.results.alignment import procrustes
 from inference.results.diagnostics import Monitored
 from inference.results.factor_posterior import draw_from_q
-from inference.results.tabular import Draw, Evaluator, TableFit
+from inference.results.parameters import Draw
+from inference.results.tabular import Evaluator, TableFit
 from inference.run import Posterior
 from ppl_models.data.table import Covariance, Table, row_blocks
 from ppl_models.factors import FactorModel

@@ -8,12 +8,19 @@ import xarray as xr
 
 from inference.results.alignment import arrange_labels, as_visited
 from inference.results.diagnostics import Monitored
-from inference.results.tabular import Draw, Evaluator, TableFit
+from inference.results.parameters import Draw
+from inference.results.tabular import Evaluator, TableFit
 from inference.run import Posterior
 from ppl_models.data.table import Table
 from ppl_models.gmm import GaussianMixture, draw_rows
 from ppl_models.maths.mixture_step import MixtureRows
-from ppl_models.maths.normal_wishart import Components, NormalWishart, log_overlaps, to_matrices
+from ppl_models.maths.normal_wishart import (
+    Components,
+    NormalWishart,
+    log_overlaps,
+    n_covariance_parameters,
+    to_matrices,
+)
 from ppl_models.maths.random import draw_dirichlet
 from ppl_models.maths.workers import Workers
 
@@ -24,6 +31,27 @@ AXES: dict[str, tuple[str, ...]] = {
     "labels": ("component",),
 }
 _EMPTY = 0.01
+
+
+def with_covariances(dataset: xr.Dataset) -> xr.Dataset:
+    """With matrices in place of blocks."""
+    blocks = dataset["blocks"]
+    covariances = (*blocks.dims[:-3], "feature", "feature_2"), to_matrices(blocks.values)
+    return dataset.drop_vars("blocks").assign(covariances=covariances)
+
+
+def variances_of(dataset: xr.Dataset) -> xr.DataArray:
+    diagonals = np.einsum("...ii->...i", dataset["blocks"].values)
+    return dataset["means"].copy(data=diagonals.reshape(dataset["means"].shape))
+
+
+def means_and_spreads(dataset: xr.Dataset, columns: pd.Index) -> pd.DataFrame:
+    """Cells like "5.2 ± 0.3", by component and feature."""
+    means, sds = (
+        pd.DataFrame(x.values, columns=columns)
+        for x in (dataset["means"], variances_of(dataset) ** 0.5)
+    )
+    return means.map("{:.4g} ± ".format) + sds.map("{:.3g}".format)
 
 
 class MixtureFit(TableFit):
@@ -44,25 +72,19 @@ class MixtureFit(TableFit):
     @property
     def n_parameters(self) -> int:
         k, d = self.model.n_components, self.data.n_features
-        triangle = d * (d + 1) // 2
-        shape = {"full": k * triangle, "tied": triangle, "diagonal": k * d, "spherical": k}
-        return k - 1 + k * d + shape[self.model.covariance]
+        return k - 1 + k * d + n_covariance_parameters(self.model.covariance, k, d)
 
     def overview(self) -> str:
-        means = self.mean["means"].to_pandas()
-        sds = np.sqrt(np.einsum("kii->ki", self.mean["covariances"].values))
-        cells = (
-            means.map("{:.4g}".format)
-            + " ± "
-            + pd.DataFrame(sds, columns=means.columns).map("{:.3g}".format)
-        )
+        cells = means_and_spreads(self._pooled_means, self.data.columns)
         weights = self.mean["weights"].to_pandas().map("{:.1%}".format).rename("(weight)")
         table = pd.concat([weights, cells], axis=1).T.rename_axis(columns="component")
         return f"Means and standard deviations\n{table.to_string(max_rows=40)}"
 
     @classmethod
     def arrange(cls, model: GaussianMixture, data: Table, posterior: Posterior) -> Posterior:
-        return arrange_labels(cls, posterior, "weights", np.zeros(model.n_components))
+        return arrange_labels(
+            cls, posterior, lambda means: means["weights"], np.zeros(model.n_components)
+        )
 
     @staticmethod
     def similarities(first: xr.Dataset, second: xr.Dataset) -> np.ndarray:
@@ -115,19 +137,16 @@ class MixtureFit(TableFit):
         return draw_rows(rng, n, draw["weights"], draw["means"], draw["blocks"])[0]
 
     def _public(self, dataset: xr.Dataset) -> xr.Dataset:
-        blocks = dataset["blocks"]
-        covariances = (*blocks.dims[:-3], "feature", "feature_2"), to_matrices(blocks.values)
-        return dataset.drop_vars("blocks").assign(covariances=covariances)
+        return with_covariances(dataset)
 
     def _unaligned(self, draws: xr.Dataset) -> xr.Dataset:
         return as_visited(draws, draws["labels"]) if "labels" in draws else draws
 
     def _monitored(self) -> list[Monitored]:
         draws = self._parameter_draws
-        variances = np.einsum("...ii->...i", draws["blocks"].values).reshape(draws["means"].shape)
         named = {
             "weights": draws["weights"],
             "means": draws["means"],
-            "variances": draws["means"].copy(data=variances),
+            "variances": variances_of(draws),
         }
         return [self._monitor(name, values) for name, values in named.items()]

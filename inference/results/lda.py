@@ -137,17 +137,7 @@ class LDAFit(Fit):
 
         Strings go through the tokenizer of the training corpus.
         """
-        documents = [data] if isinstance(data, str) else data
-        if isinstance(documents, list | tuple | pd.Series | np.ndarray) and len(documents):
-            first = next(iter(documents))
-            if isinstance(first, str) and training.tokenizer is not None:
-                data = Corpus.tokenize(documents, training.tokenizer)
-        corpus = Corpus.of(data)
-        if corpus.tokenizer and training.tokenizer and corpus.tokenizer != training.tokenizer:
-            raise ValueError(
-                "The new corpus was built with other text options than the training corpus, so it "
-                "may have lost words that the fit knows. Give the same options, or the strings"
-            )
+        corpus = Corpus.of(Corpus.if_text(data, training.tokenizer))
         return corpus.with_vocabulary(training.vocabulary)
 
     @staticmethod
@@ -221,7 +211,9 @@ class LDAFit(Fit):
 
     @classmethod
     def arrange(cls, model: LDA, data: Corpus, posterior: Posterior) -> Posterior:
-        return arrange_labels(cls, posterior, "share", model.priors(data).classes)
+        return arrange_labels(
+            cls, posterior, lambda means: means["share"], model.priors(data).classes
+        )
 
     @staticmethod
     def similarities(first: xr.Dataset, second: xr.Dataset) -> np.ndarray:

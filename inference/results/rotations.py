@@ -20,7 +20,7 @@ def signs(loadings: np.ndarray) -> np.ndarray:
 def canonical(loadings: np.ndarray, noise_variance: np.ndarray) -> np.ndarray:
     """The rotation that makes Wᵀ Ψ⁻¹ W diagonal and falling. `loadings` are in standard units."""
     weighted = loadings / np.sqrt(noise_variance)[:, None]
-    rotation = np.linalg.svd(weighted, full_matrices=False).Vh.T
+    rotation = np.linalg.svd(weighted, full_matrices=len(weighted) < weighted.shape[1]).Vh.T
     return rotation * signs(loadings @ rotation)
 
 

@@ -2,6 +2,8 @@
 
 import json
 import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -15,6 +17,7 @@ from inference.results import saved_data
 from inference.results.base import Fit
 from inference.results.tables import decode_table, encode_table
 from inference.run import Outcome, Posterior
+from ppl_models.data.files import existing
 
 FORMAT, VERSION = "ppl-models fit", 1
 
@@ -38,11 +41,17 @@ def save(fit: Fit, path: str | PathLike[str]) -> None:
         attrs={"format": FORMAT, "format_version": VERSION, "written_by": ppl_models.__version__},
     )
     tree = xr.DataTree.from_dict({"/": root, "data": arrays, **fit.posterior.groups()})
-    # Written beside the target and then moved, so that a failure leaves an earlier file whole.
+    with replacing(path) as partial:
+        tree.to_netcdf(partial, engine="h5netcdf")
+
+
+@contextmanager
+def replacing(path: str | PathLike[str]) -> Iterator[Path]:
+    """A file beside the target that is then moved onto it, so a failure leaves the old one whole."""
     path = checked_target(path)
     partial = path.with_name(f".{secrets.token_hex(8)}.partial")
     try:
-        tree.to_netcdf(partial, engine="h5netcdf")
+        yield partial
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
@@ -59,9 +68,7 @@ def checked_target(path: str | PathLike[str]) -> Path:
 
 def load(path: str | PathLike[str]) -> Any:
     """The fit that `Fit.save` wrote. Loading runs no code from the file."""
-    path = Path(path).expanduser()
-    if not path.is_file():
-        raise ValueError(f"There is no file {path}")
+    path = existing(path)
     try:
         with xr.open_datatree(path, engine="h5netcdf", phony_dims="sort", decode_cf=False) as tree:
             version = tree.attrs["format_version"] if tree.attrs.get("format") == FORMAT else None

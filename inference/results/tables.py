@@ -49,6 +49,8 @@ def encode_index(index: pd.Index) -> dict[str, Any]:
     if isinstance(index, pd.CategoricalIndex):
         categories = {"categories": encode_index(index.categories), "ordered": bool(index.ordered)}
         return record | categories | {"codes": index.codes.tolist()}
+    if isinstance(index, pd.RangeIndex) and len(index) > 1000:
+        return record | {"range": [index.start, index.stop, index.step]}
     values = index.tolist()
     numeric = isinstance(index.dtype, np.dtype) and index.dtype.kind in "biuf"
     return record | {"values": values if numeric else [_plain(value) for value in values]}
@@ -56,6 +58,8 @@ def encode_index(index: pd.Index) -> dict[str, Any]:
 
 def decode_index(record: dict[str, Any]) -> pd.Index:
     name = _restored(record["name"])
+    if "range" in record:
+        return pd.RangeIndex(*record["range"], name=name)
     if "codes" in record:
         categories = decode_index(record["categories"])
         values = pd.Categorical.from_codes(record["codes"], categories, record["ordered"])

@@ -1,4 +1,4 @@
-"""What the fits of tables share: draws are parameters, and predictions average over them."""
+"""What the fits of tables share."""
 
 from abc import abstractmethod
 from collections.abc import Callable
@@ -9,28 +9,22 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from inference.results.base import Fit
-from inference.results.diagnostics import Monitored
-from inference.run import evenly
+from inference.results.parameters import Draw, ParameterFit, Units
 from ppl_models.checks import whole_number
 from ppl_models.data.table import Covariance, Table, new_rows, row_blocks
 from ppl_models.maths.workers import Workers
 
-Draw = dict[str, np.ndarray]
 # For one draw: the rows' log densities, then any arrays by row to average.
 Evaluator = Callable[[Draw], list[np.ndarray]]
 
-_PREDICTIVE_DRAWS = 200
 _DRAWS_FROM_Q = 1000
 _BYTES_FROM_Q = 64e6
-_MOST_MONITORED = 200  # of each parameter
 
 
-class TableFit(Fit):
+class TableFit(ParameterFit):
     """A prediction averages over up to 200 draws, each weighted by how well it explains the row."""
 
     label_axis = "component"
-    same_label = 0.9
 
     @abstractmethod
     def _evaluator(self, rows: np.ndarray, want: str | None, workers: Workers) -> Evaluator:
@@ -41,9 +35,6 @@ class TableFit(Fit):
 
     @abstractmethod
     def _draw_rows(self, draw: Draw, n: int, rng: np.random.Generator) -> np.ndarray: ...
-
-    @abstractmethod
-    def _unaligned(self, draws: xr.Dataset) -> xr.Dataset: ...
 
     @property
     @abstractmethod
@@ -105,31 +96,11 @@ class TableFit(Fit):
         n = len(self.data) if self.data.weights is None else self.data.weights.sum()
         return float(-2 * self.log_likelihood + self.n_parameters * np.log(n))
 
-    @property
-    def iterations(self) -> xr.Dataset:
-        """The parameters at the start (iteration 0) and after each step of EM."""
-        states = self.posterior.states
-        names = {
-            name: str(name).removeprefix("path_")
-            for name in states
-            if str(name).startswith("path_")
-        }
-        if not names:
-            raise ValueError("This fit kept no iterations. Use EM(keep_iterations=True)")
-        path = states[list(names)].rename(names).isel(chain=0)
-        return self._labelled(self._public(path)).assign_coords(
-            iteration=np.arange(path.sizes["iteration"])
-        )
-
-    @cached_property
-    def _mean_draw(self) -> Draw:
-        return {str(name): array.values for name, array in self._pooled_means.items()}
-
     @cached_property
     def _parameter_draws(self) -> xr.Dataset:
         states, means = self.posterior.states, self.posterior.means
         if "draw" in states.dims:
-            return states[[name for name in states if "draw" in states[name].dims]]
+            return super()._parameter_draws
         rng = np.random.default_rng(self.seed)
         draws = [
             self._draw_from_q(rng)
@@ -141,15 +112,6 @@ class TableFit(Fit):
                 for n, x in means.items()
             }
         )
-
-    def _predictive(self, chains: Any) -> list[Draw]:
-        arrays = {str(name): self._parameter_draws[name].values for name in self.posterior.means}
-        draws = evenly(self._parameter_draws.sizes["draw"], _PREDICTIVE_DRAWS // len(chains))
-        return [
-            {name: x[chain, draw] for name, x in arrays.items()}
-            for chain in chains
-            for draw in draws
-        ]
 
     def _average(
         self, table: Table, want: str | None, draws: list[Draw], threads: int | None = None
@@ -179,52 +141,15 @@ class TableFit(Fit):
             {"row": self.data.index.rename(None)} if isinstance(self.data, Table) else {}
         )
 
-    def _draws(self, align: bool, n_bytes: float) -> dict[str, xr.Dataset]:
-        draws, rows = self._parameter_draws, isinstance(self.data, Table)
-        per_draw = sum(array.nbytes for array in self.mean.values()) + 8 * len(self.data) * rows
-        draws = draws.isel(
-            draw=evenly(draws.sizes["draw"], int(n_bytes / per_draw / self.n_chains))
-        )
-        draws = draws.assign_coords(chain=np.arange(self.n_chains), draw=draws["draw"].values)
-        names = list(self.posterior.means)
-        groups = {"posterior": self._public((draws if align else self._unaligned(draws))[names])}
-        statistics = (
-            self.posterior.trace.isel(draw=draws["draw"].values)
-            if self.posterior.trace
-            else xr.Dataset()
-        )
-        if rows:
-            arrays, values = (
-                {str(n): draws[n].values for n in names},
-                np.empty((self.n_chains, draws.sizes["draw"], len(self.data))),
-            )
-            with Workers() as workers:
-                for block in row_blocks(len(self.data), self.data.n_features // 8):
-                    evaluate = self._evaluator(
-                        self.data.select(block).dense().values, None, workers
-                    )
-                    for place in np.ndindex(values.shape[:2]):
-                        values[*place, block] = evaluate(
-                            {name: x[place] for name, x in arrays.items()}
-                        )[0]
-            groups["log_likelihood"] = xr.Dataset(
-                {"rows": (("chain", "draw", "row"), values)}, draws.coords
-            )
-            statistics = statistics.assign(
-                total_log_likelihood=(("chain", "draw"), values @ self.data.row_weights)
-            )
-        if "diverging" in statistics:
-            statistics["diverging"] = statistics["diverging"].astype(bool)
-        return groups | {"sample_stats": statistics.assign_coords(draws.coords)}
+    @property
+    def _units(self) -> Units | None:
+        rows = isinstance(self.data, Table)
+        return Units("rows", "row", len(self.data), self.data.weights) if rows else None
 
-    def _monitor(self, name: str, draws: xr.DataArray) -> Monitored:
-        """Up to 200 of a parameter's entries, named as ArviZ names them."""
-        axes, names = draws.dims[2:], self._coordinates()
-        flat = draws.values.reshape(*draws.shape[:2], -1)
-        chosen = evenly(flat.shape[2], _MOST_MONITORED)
-        places = (
-            dict(zip(axes, np.unravel_index(chosen, draws.shape[2:]), strict=True)) if axes else {}
-        )
-        keys = zip(*(names[str(axis)][places[axis]] for axis in axes), strict=True)
-        rows = [f"{name}[{', '.join(map(str, key))}]" for key in keys] or [name]
-        return Monitored(flat[..., chosen], rows, places.get("component"))
+    def _training_log_likelihoods(self, draws: list[Draw]) -> np.ndarray:
+        values = np.empty((len(draws), len(self.data)))
+        with Workers() as workers:
+            for block in row_blocks(len(self.data), self.data.n_features // 8):
+                evaluate = self._evaluator(self.data.select(block).dense().values, None, workers)
+                values[:, block] = [evaluate(draw)[0] for draw in draws]
+        return values

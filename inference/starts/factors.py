@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy.sparse.linalg import aslinearoperator
 
 from inference.algorithm import Algorithm
 from inference.gibbs.recorder import ParameterRecorder
@@ -19,6 +20,7 @@ from ppl_models.data.table import Covariance, Table
 from ppl_models.factors import RELEVANCE_RATE, RELEVANCE_SHAPE, FactorModel, has_covariance
 from ppl_models.maths.factor_step import FactorRows, Loadings, Statistics
 from ppl_models.maths.linear import whiteners
+from ppl_models.maths.subspace import leading_singular
 
 _MOST_ROWS = 2000
 
@@ -117,7 +119,7 @@ class FactorProblem(Algorithm):
             draw = in_data_units(self.model, *state.draw[:2])
             return draw | {"loadings": draw["loadings"] @ rotation, "rotation": rotation}
 
-        return ParameterRecorder(aligned, axes_of(self.model.shared_noise))
+        return ParameterRecorder(aligned, axes_of(self.model.shared_noise), n_stored)
 
     def _principal_axes(
         self, offset: np.ndarray, variance: np.ndarray, noise: np.ndarray, rng: np.random.Generator
@@ -135,22 +137,11 @@ class FactorProblem(Algorithm):
             else np.sqrt(noise * rng.uniform(0.6, 1.4, len(noise)))
         )
         centred /= np.sqrt(rows.counts) * unit
-        values, vectors = _leading_pairs(centred, rank, rng)
+        _, singular, vectors = leading_singular(aslinearoperator(centred), rank, rng, most_passes=4)
+        values = singular**2
         level = 1.0
         if self.model.shared_noise:
             level = max((variance.sum() - values.sum()) / max(self.n_features - rank, 1), 1e-6)
         return unit[:, None] * vectors * np.sqrt(
             np.maximum(values - level, level / 100)
         ), level * unit**2
-
-
-def _leading_pairs(
-    matrix: np.ndarray, rank: int, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
-    """Eigenvalues and eigenvectors of matrixᵀ matrix, roughly, by subspace iteration."""
-    basis = rng.standard_normal((matrix.shape[1], min(rank + 10, matrix.shape[1])))
-    for _ in range(4):
-        basis = np.linalg.qr(matrix.T @ (matrix @ basis)).Q
-    projected = matrix @ basis
-    values, vectors = np.linalg.eigh(projected.T @ projected)
-    return values[::-1][:rank], basis @ vectors[:, ::-1][:, :rank]

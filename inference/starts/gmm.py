@@ -16,7 +16,7 @@ from ppl_models.data.table import Table
 from ppl_models.gmm import GaussianMixture
 from ppl_models.maths.linear import whiteners
 from ppl_models.maths.mixture_step import MixtureRows
-from ppl_models.maths.normal_wishart import Components, Moments, log_overlaps, pooled, to_blocks
+from ppl_models.maths.normal_wishart import Components, Moments, given_blocks, log_overlaps, pooled
 from ppl_models.maths.random import draw_dirichlet
 
 _ROWS = 2000
@@ -84,7 +84,7 @@ class MixtureProblem(Algorithm):
                 "labels": labels
             }
 
-        return ParameterRecorder(aligned, AXES)
+        return ParameterRecorder(aligned, AXES, n_stored)
 
     def _sample(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         rows = np.flatnonzero(self.data.row_weights)
@@ -147,13 +147,8 @@ class MixtureProblem(Algorithm):
             return None
         weights, blocks = given.get("weights", default.weights), default.blocks
         if "covariances" in given:
-            counts, blocks = pooled(
-                self.model.covariance,
-                np.ones(shape[0]),
-                to_blocks(given["covariances"], blocks.shape[-1]),
-            )
-            blocks = blocks / counts[:, None, None, None]
-        if weights.min() < 0 or not weights.any() or not np.isfinite(whiteners(blocks)[1]).all():
-            raise ValueError("init needs non-negative weights and positive-definite covariances")
+            blocks = given_blocks(self.prior, given["covariances"])
+        if weights.min() < 0 or not weights.any():
+            raise ValueError("init needs non-negative weights")
         weights = weights.clip(1e-12 * weights.max())
         return Parameters(weights / weights.sum(), given["means"], blocks)

@@ -94,7 +94,11 @@ def ascend(guide: Guide, engine: Any, run: Run) -> Outcome:
     )
 
     def step() -> float:
-        loss = svi.step(data, marginal=programs.marginal, batch=next(batches))
+        loss = svi.step(
+            data,
+            marginal=programs.marginal,
+            batch=next(batches) if batch_size < len(data) else None,
+        )
         optimiser.step()  # advances the learning rate
         share = (_AVERAGING_POWER + 1) / (next(steps) + _AVERAGING_POWER)
         for name, value in pyro.get_param_store().named_parameters() if guide.averaged else ():

@@ -1,4 +1,4 @@
-"""Models of tables under SVI and NUTS: between their Pyro sites and the parameters of a fit."""
+"""Models with few parameters under SVI and NUTS: between their Pyro sites and the parameters of a fit."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -8,23 +8,21 @@ import pyro
 import torch
 from torch.distributions import biject_to, constraints
 
-from inference.run import Posterior
+from inference.run import Posterior, n_draws_from_q
 from inference.starts.factors import FactorProblem
 from inference.starts.gmm import MixtureProblem, Parameters
+from inference.starts.hmm import HMMProblem
 from inference.svi.driver import Programs, Start
 from ppl_models.data.table import Covariance
 from ppl_models.maths.factor_step import Loadings
 from ppl_models.maths.normal_wishart import to_blocks
 from ppl_models.programs import unconstrained
 
-_DRAWS = 400
-_BYTES = 64e6
-
 
 class Drawn(NamedTuple):
     """What the models' recorders read of a state."""
 
-    draw: Parameters | Loadings
+    draw: Any
 
 
 class NormalGuide:
@@ -69,9 +67,12 @@ class NormalGuide:
             unit = units.get(name, 1.0)
             start[f"{name}_loc"] = Start(loc, unit=unit)
             if self.engine.guide != "mle":
-                spread = np.full_like(loc, unit * min(self.n_observations**-0.5, 0.05))
+                spread = np.full_like(loc, unit * self.start_scale(name))
                 start[f"{name}_scale"] = Start(spread, constraints.positive)
         return start
+
+    def start_scale(self, name: str) -> float:
+        return min(self.n_observations**-0.5, 0.05)
 
     def units(self, sites: dict[str, np.ndarray]) -> dict[str, float]:
         """The distance over which one row's density changes, for sites where that is not 1."""
@@ -92,11 +93,7 @@ class NormalGuide:
                 sites[name] = biject_to(self.model.support(name))(torch.tensor(value))
             return self.state_from(sites, rng)
 
-        n_draws = (
-            1
-            if self.engine.guide == "mle"
-            else int(np.clip(_BYTES / self.bytes_per_draw, 20, _DRAWS))
-        )
+        n_draws = 1 if self.engine.guide == "mle" else n_draws_from_q(self.bytes_per_draw)
         recorder = self.recorder(draw(), n_draws)
         for _ in range(n_draws):
             recorder.add(draw(), store=True)
@@ -113,13 +110,13 @@ class MixtureSites(NormalGuide, MixtureProblem):
     guides = ("mle",)
 
     def start_sites(self, rng: np.random.Generator) -> dict[str, np.ndarray]:
-        return self.model.sites(*self.start(rng), self.prior)
+        weights, means, blocks = self.start(rng)
+        return {"weights": weights} | self.model.gaussians().sites(means, blocks)
 
     def state_from(self, sites: dict[str, torch.Tensor], rng: np.random.Generator) -> Any:
-        weights, means, covariances = (
-            x.numpy() for x in self.model.parameters(sites, self.prior).values()
-        )
-        return Drawn(Parameters(weights, means, to_blocks(covariances, self.prior.scale.shape[-1])))
+        means, covariances = (x.numpy() for x in self.model.gaussians().parameters(sites).values())
+        blocks = to_blocks(covariances, self.prior.scale.shape[-1])
+        return Drawn(Parameters(sites["weights"].numpy(), means, blocks))
 
 
 class FactorSites(NormalGuide, FactorProblem):
@@ -139,3 +136,14 @@ class FactorSites(NormalGuide, FactorProblem):
         values = {name: value.numpy() for name, value in sites.items()}
         weights = np.column_stack([values["standard_loadings"], values["standard_offset"]])
         return Drawn(Loadings.at(weights, values["standard_precision"]))
+
+
+class HMMSites(NormalGuide, HMMProblem):
+    guides = ("mle",)
+
+    def start_sites(self, rng: np.random.Generator) -> dict[str, np.ndarray]:
+        return self.model.to_sites(self.start(rng))
+
+    def state_from(self, sites: dict[str, torch.Tensor], rng: np.random.Generator) -> Any:
+        moves = self.model.log_moves(sites).exp().numpy()
+        return Drawn({"moves": moves} | self.prior.emission.from_sites(sites))

@@ -61,13 +61,13 @@ class MeanField(FactorProblem):
 
         squares = np.sum(weights**2 + np.square(state.roots).sum(axis=1), axis=0)
         divergence, log_relevance = (
-            _gamma_divergence(shape, rate, model.noise_shape, model.noise_scale),
+            gamma_divergence(shape, rate, model.noise_shape, model.noise_scale),
             np.log(state.relevance),
         )
         if model.ard:
             a, b = self.relevance_posterior(squares[:-1])
             state.relevance, log_relevance = a / b, digamma(a) - np.log(b)
-            divergence += _gamma_divergence(a, b, RELEVANCE_SHAPE, RELEVANCE_RATE)
+            divergence += gamma_divergence(a, b, RELEVANCE_SHAPE, RELEVANCE_RATE)
         log_prior = self.n_features * (log_relevance.sum() / 2 - np.log(model.offset_sd))
         log_prior -= squares @ np.append(state.relevance, model.offset_sd**-2) / 2
         divergence -= log_prior + log_determinants + weights.size / 2
@@ -91,7 +91,8 @@ class MeanField(FactorProblem):
         return root @ vectors * np.sqrt(g)
 
 
-def _gamma_divergence(shape: Any, rate: np.ndarray, prior_shape: float, prior_rate: float) -> float:
+def gamma_divergence(shape: Any, rate: Any, prior_shape: float, prior_rate: float) -> float:
+    """KL between Gammas, added up."""
     terms = (shape - prior_shape) * digamma(shape) - gammaln(shape) + gammaln(prior_shape)
     return float(
         np.sum(terms + prior_shape * np.log(rate / prior_rate) + shape * (prior_rate / rate - 1))

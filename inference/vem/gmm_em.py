@@ -21,10 +21,7 @@ from inference.run import Posterior, point_estimate
 from inference.starts.gmm import MixtureProblem, Parameters
 from ppl_models.data.table import Table
 from ppl_models.gmm import GaussianMixture
-from ppl_models.maths.linear import whiteners
-from ppl_models.maths.normal_wishart import Components, Moments, pooled
-
-VARIANCE_FLOOR = 1e-10
+from ppl_models.maths.normal_wishart import Components, Moments, most_likely_blocks
 
 
 @dataclass
@@ -44,9 +41,7 @@ class MaximumLikelihood(MixtureProblem):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        p, variances = self.prior.scale.shape[-1], self.model.unit_variances(self.data.moments[1])
-        unit = np.sqrt(variances).reshape(-1, p, 1)
-        self.units, self.floor = unit * unit.mT, VARIANCE_FLOOR * np.eye(p)
+        self.variances = self.model.unit_variances(self.data.moments[1])
 
     def init(self, rng: np.random.Generator) -> State:
         start = self.start(rng)
@@ -54,13 +49,7 @@ class MaximumLikelihood(MixtureProblem):
 
     def step(self, state: State, rng: np.random.Generator) -> float:
         moments = state.moments
-        counts, scatter = pooled(self.model.covariance, moments.counts, moments.scatter)
-        blocks = scatter / np.maximum(counts, 1e-300)[:, None, None, None]
-        low = ~np.isfinite(whiteners(blocks / self.units - self.floor)[1])
-        state.at_floor = bool(low.any())
-        if state.at_floor:
-            values, vectors = np.linalg.eigh(blocks / self.units)
-            blocks = vectors * values.clip(VARIANCE_FLOOR)[..., None, :] @ vectors.mT * self.units
+        blocks, state.at_floor = most_likely_blocks(self.prior.kind, moments, self.variances)
         state.parameters = Parameters(moments.counts / moments.counts.sum(), moments.means, blocks)
         if self.engine.keep_iterations:
             state.path.append(state.parameters)

@@ -1,9 +1,21 @@
 """Checked containers for data, file readers and example data."""
 
 from ppl_models.data import examples
+from ppl_models.data.cooccurrences import Cooccurrences
 from ppl_models.data.corpus import Corpus
+from ppl_models.data.ratings import Ratings
+from ppl_models.data.sequences import Sequences
 from ppl_models.data.table import Covariance
 from ppl_models.data.table_files import read_table
 from ppl_models.data.text import Tokenizer
 
-__all__ = ["Corpus", "Covariance", "Tokenizer", "examples", "read_table"]
+__all__ = [
+    "Cooccurrences",
+    "Corpus",
+    "Covariance",
+    "Ratings",
+    "Sequences",
+    "Tokenizer",
+    "examples",
+    "read_table",
+]

@@ -159,6 +159,28 @@ class Corpus:
         """`data` itself if it is a corpus, else the corpus of that count matrix."""
         return data if isinstance(data, Corpus) else cls.from_counts(data)
 
+    @classmethod
+    def if_text(cls, data: Any, tokenizer: Tokenizer | None) -> Any:
+        """New strings as a corpus, through a fit's tokenizer. Anything else is left as it is."""
+        documents = [data] if isinstance(data, str) else data
+        if (
+            tokenizer
+            and isinstance(documents, list | tuple | pd.Series | np.ndarray)
+            and isinstance(next(iter(documents), None), str)
+        ):
+            return cls.tokenize(documents, tokenizer)
+        if (
+            isinstance(data, Corpus)
+            and data.tokenizer
+            and tokenizer
+            and data.tokenizer != tokenizer
+        ):
+            raise ValueError(
+                "The new corpus was built with other text options than the training corpus, so it "
+                "may have lost words that the fit knows. Give the same options, or the strings"
+            )
+        return data
+
     def __post_init__(self) -> None:
         # Kernels trust these to agree with each other and with the cached totals.
         self.counts.sum_duplicates()
@@ -199,6 +221,11 @@ class Corpus:
     def frequencies(self) -> np.ndarray:
         """Tokens of each word."""
         return self.counts.sum(axis=0)
+
+    @property
+    def with_rare_words(self) -> "Corpus":
+        """As it was before `from_texts` dropped words for their frequency."""
+        return self if self._with_rare_words is None else self._with_rare_words
 
     def tokens(self, in_reading_order: bool = False) -> tuple[np.ndarray, np.ndarray]:
         """The row and column of every token: by row, then by column or as the text has them."""
@@ -260,7 +287,7 @@ class Corpus:
         """The same documents over other columns. Words not among them are removed as "unseen"."""
         if self.vocabulary.equals(vocabulary):
             return self
-        source = self if self._with_rare_words is None else self._with_rare_words
+        source = self.with_rare_words
         numbered = source.sequence is None and source.vocabulary.equals(
             pd.RangeIndex(source.n_words)
         )

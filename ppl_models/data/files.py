@@ -6,6 +6,8 @@ import io
 import json
 import re
 import zlib
+from collections.abc import Callable
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,13 @@ import pandas as pd
 
 _NUMBER = r"(?i:[-+]?(?:(?:(?:0|[1-9][0-9]{0,14})(?:\.[0-9]*)?|\.[0-9]+)(?:e[-+]?[0-9]+)?|inf))"
 _MISSING = ["", "NA", "N/A", "n/a", "NaN", "nan", "null", "NULL", "#N/A", "<NA>", "?", "."]
+
+
+def existing(path: str | PathLike[str]) -> Path:
+    path = Path(path).expanduser()
+    if not path.is_file():
+        raise ValueError(f"There is no file {path}")
+    return path
 
 
 def suffix(path: Path) -> str:
@@ -71,11 +80,13 @@ def _quoting(text: str, separator: str) -> Any:
 
 
 def parse_csv(
-    text: str, separator: str | None = None, numbers_are_data: bool = False
+    text: str,
+    separator: str | None = None,
+    has_no_header: Callable[[pd.DataFrame], bool] | None = None,
 ) -> pd.DataFrame:
     """Every cell as text, under the names in the first row.
 
-    With `numbers_are_data`, a first row of numbers is data, and the columns are x1, x2 and so on.
+    If `has_no_header` says so of the cells, the first row is data, and the columns are x1, x2, ....
     """
     separator = separator or separator_of(text)
     options = {"sep": separator, "quoting": _quoting(text, separator), "na_filter": False}
@@ -91,7 +102,7 @@ def parse_csv(
     cells = cells.loc[filled.any(axis=1), filled.any(axis=0)]
     if cells.empty:
         raise ValueError("The table is empty")
-    if numbers_are_data and _has_no_header(cells):
+    if has_no_header and has_no_header(cells):
         return cells.set_axis([f"x{i + 1}" for i in range(cells.shape[1])], axis=1).reset_index(
             drop=True
         )
@@ -104,7 +115,7 @@ def parse_csv(
     return table[(table != list(names)).any(axis=1)].reset_index(drop=True)  # joined files' headers
 
 
-def _has_no_header(cells: pd.DataFrame) -> bool:
+def starts_with_numbers(cells: pd.DataFrame) -> bool:
     """Whether every column of numbers starts with one, other than rising names like years."""
     top = cells.head(50).apply(lambda column: column.str.strip().str.replace(",", "."))
     is_number, missing = top.apply(lambda column: column.str.fullmatch(_NUMBER)), top.isin(_MISSING)

@@ -2,7 +2,7 @@
 
 import re
 from os import PathLike
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -18,12 +18,19 @@ def read_table(path: str | PathLike[str], encoding: str = "utf-8") -> pd.DataFra
 
     A column becomes numbers if all its cells are numbers or missing.
     """
-    path = Path(path).expanduser()
-    if not path.is_file():
-        raise ValueError(f"There is no file {path}")
+    return read_cells(path, encoding).apply(files.with_numbers)
+
+
+def read_cells(
+    path: str | PathLike[str], encoding: str, has_no_header: Any = files.starts_with_numbers
+) -> pd.DataFrame:
+    """`read_table`, with every cell still text."""
+    path = files.existing(path)
     text = files.read_text(path, encoding)
+    if re.match(r"\s*\w+::\w+::", text):  # MovieLens's separator
+        text = text.replace("::", "\t")
     try:
-        table = files.parse_csv(text, numbers_are_data=True)
+        table = files.parse_csv(text, has_no_header=has_no_header)
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
     for _, column in table.items():
@@ -38,7 +45,7 @@ def read_table(path: str | PathLike[str], encoding: str = "utf-8") -> pd.DataFra
                     "in thousands. Save it without thousands separators"
                 )
         table = with_points
-    return table.apply(files.with_numbers)
+    return table
 
 
 def _with_decimal_points(column: pd.Series) -> pd.Series:
@@ -51,7 +58,7 @@ def refuse_misread_numbers(table: pd.DataFrame) -> None:
     """A column of numbers with a typo, a unit or thousands separators is not a column of text."""
     for name, column in table.select_dtypes(exclude="number").items():
         cells = column.dropna()
-        if _is_id(str(name)) or cells.str.fullmatch(r"[-+\d.,\s'%$€£]*\d[\s%€]*|NA").mean() < 0.5:
+        if is_id(str(name)) or cells.str.fullmatch(r"[-+\d.,\s'%$€£]*\d[\s%€]*|NA").mean() < 0.5:
             continue
         wrong = cells[pd.to_numeric(cells, errors="coerce").isna() & (cells != "NA")]
         if len(wrong) and not wrong.str.fullmatch(r"\d+([-.])\d+\1\d+").all():  # those are dates
@@ -61,20 +68,22 @@ def refuse_misread_numbers(table: pd.DataFrame) -> None:
             )
 
 
-def _is_id(name: str) -> bool:
+def is_id(name: str) -> bool:
     return bool(_ID_NAME.fullmatch(name) or re.search("[a-z]I[dD]$", name))
 
 
-def reasons_to_leave_out(table: pd.DataFrame) -> dict[str, str]:
+def reasons_to_leave_out(table: pd.DataFrame, text_is_data: bool = False) -> dict[str, str]:
     """Why each column that is no measurement should not be modelled."""
     reasons = {}
     for name, column in table.items():
         cells = column.dropna()
         if cells.empty:
             reasons[name] = "it is empty"
-        elif _is_id(str(name)):
+        elif is_id(str(name)):
             reasons[name] = "its name marks an id"
         elif column.dtype.kind not in "iuf":
+            if text_is_data:
+                continue
             words = cells[pd.to_numeric(cells, errors="coerce").isna() & (cells != "NA")]
             example = (words if len(words) else cells).iloc[0]
             reasons[name] = f"it holds text, such as {example!r:.40}"

@@ -3,11 +3,16 @@
 With the probabilities integrated out, draws with counts n have the probability B(a + n) / B(a).
 """
 
+from typing import NamedTuple
+
 import numpy as np
-from scipy.special import gammaln
+from scipy.special import digamma, gammaln
 
 from ppl_models.maths.compiled import summing_kernel
+from ppl_models.maths.random import draw_dirichlet
 from ppl_models.maths.special import digamma_and_trigamma, log_gamma
+
+PROBABILITY_FLOOR = 1e-12
 
 
 @summing_kernel
@@ -38,8 +43,8 @@ def _divergence(a: np.ndarray, b: np.ndarray, values: np.ndarray, gradient: np.n
         digamma_total, trigamma_total = digamma_and_trigamma(q_total)
         value = log_gamma(q_total) - log_gamma(p_total)
         for k in range(len(q)):
-            digamma, trigamma = digamma_and_trigamma(q[k])
-            value += log_gamma(p[k]) - log_gamma(q[k]) + (q[k] - p[k]) * (digamma - digamma_total)
+            psi, trigamma = digamma_and_trigamma(q[k])
+            value += log_gamma(p[k]) - log_gamma(q[k]) + (q[k] - p[k]) * (psi - digamma_total)
             out[k] = (q[k] - p[k]) * trigamma - (q_total - p_total) * trigamma_total
         values[row] = value
 
@@ -52,3 +57,42 @@ def divergence(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         np.ascontiguousarray(a), np.array(b[:1] if shared else b, order="C"), values, gradient
     )
     return values, gradient
+
+
+class DirichletRows(NamedTuple):
+    """A Dirichlet for each row of a matrix of probabilities. A concentration of 0 forbids a cell."""
+
+    concentration: np.ndarray
+
+    @property
+    def allowed(self) -> np.ndarray:
+        return self.concentration > 0
+
+    def updated(self, counts: np.ndarray) -> "DirichletRows":
+        return DirichletRows(self.concentration + counts * self.allowed)
+
+    def mean(self) -> np.ndarray:
+        return self.concentration / self.concentration.sum(axis=1, keepdims=True)
+
+    def draw(self, rng: np.random.Generator) -> np.ndarray:
+        return draw_dirichlet(rng, self.concentration.clip(1e-300))
+
+    def expected_logs(self) -> np.ndarray:
+        a = self.concentration
+        return np.where(self.allowed, digamma(a) - digamma(a.sum(axis=1, keepdims=True)), -np.inf)
+
+    def logs(self, probabilities: np.ndarray) -> np.ndarray:
+        """Only a forbidden cell is -inf."""
+        return np.where(self.allowed, np.log(np.maximum(probabilities, 1e-300)), -np.inf)
+
+    def log_evidence(self, counts: np.ndarray) -> float:
+        """Of one ordering of draws with these counts."""
+        prior, totals = self.concentration[self.allowed], self.concentration.sum(axis=1)
+        cells = gammaln(prior + counts[self.allowed]) - gammaln(prior)
+        return float(cells.sum() - np.sum(gammaln(totals + counts.sum(axis=1)) - gammaln(totals)))
+
+    def most_likely(self, counts: np.ndarray) -> np.ndarray:
+        """The M-step, with no allowed probability below `PROBABILITY_FLOOR`."""
+        shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1e-300)
+        shares = np.maximum(shares, PROBABILITY_FLOOR) * self.allowed
+        return shares / shares.sum(axis=1, keepdims=True)

@@ -12,6 +12,7 @@ from torch.distributions import constraints, register_kl
 from ppl_models.maths.admixture import Rows
 from ppl_models.maths.dirichlet import divergence
 from ppl_models.maths.fold_in import word_probabilities
+from ppl_models.maths.sparse_products import SparseProducts
 
 _SMALLEST = 1e-290  # leaves room to divide by a probability in a gradient
 
@@ -146,3 +147,21 @@ class CategoricalRow(dist.TorchDistribution):
         for row, n in zip(*rows.unique(return_counts=True), strict=True):
             out[rows == row] = torch.multinomial(table[row], int(n), replacement=True)
         return out
+
+
+def sparse_times(matrix: SparseProducts, dense: torch.Tensor) -> torch.Tensor:
+    """matrix @ dense, over any leading axes of `dense`."""
+    columns = dense.movedim(-2, 0)
+    product = _SparseProduct.apply(matrix, columns.reshape(len(columns), -1))
+    return product.reshape(-1, *columns.shape[1:]).movedim(0, -2)
+
+
+class _SparseProduct(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, matrix: SparseProducts, dense: torch.Tensor) -> torch.Tensor:
+        context.matrix = matrix
+        return torch.from_numpy(matrix.matmat(dense.detach().numpy()))
+
+    @staticmethod
+    def backward(context: Any, outer: torch.Tensor) -> tuple[None, torch.Tensor]:
+        return None, torch.from_numpy(context.matrix.rmatmat(outer.numpy()))

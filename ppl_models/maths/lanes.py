@@ -1,14 +1,16 @@
-"""Sixteen float32 numbers that a Numba kernel treats as one value.
+"""Sixteen float32 numbers, or eight float64, that a Numba kernel treats as one value.
 
-Rows over topics are too short for the compiler's loop vectoriser to pay off, so kernels walk them
-`WIDTH` at a time and write the update once, with ordinary operators::
+Rows over topics or states are too short for the compiler's loop vectoriser to pay off, so kernels
+walk them `WIDTH` at a time and write the update once, with ordinary operators::
 
     for k in range(0, padded(n_topics), WIDTH):
         store(p, k, (load(n_dk, (d, k)) + alpha) * load(beta, (w, k)))
 
-LLVM maps the type to whatever vector registers the processor has.
+A float64 array is walked `DOUBLES` at a time. LLVM maps the type to whatever vector registers the
+processor has.
 """
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -20,52 +22,69 @@ from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
 WIDTH = 16
+DOUBLES = 8
 
 _INT = ir.IntType(32)
 _FLOATS = ir.VectorType(ir.FloatType(), WIDTH)
+_DOUBLES = ir.VectorType(ir.DoubleType(), DOUBLES)
 _INTS = ir.VectorType(_INT, WIDTH)
 _VECTORS = {
     types.float32: _FLOATS,
+    types.float64: _DOUBLES,
     types.int32: _INTS,
     types.uint16: ir.VectorType(ir.IntType(16), WIDTH),
 }
 _FUSE = ("contract",)
 
 
-def padded(n: int) -> int:
-    """The least multiple of `WIDTH` that holds n numbers."""
-    return -(-n // WIDTH) * WIDTH
+def padded(n: int, width: int = WIDTH) -> int:
+    """The least multiple of `width` that holds n numbers."""
+    return -(-n // width) * width
 
 
-def zeros(*shape: int, dtype: Any = np.float32) -> np.ndarray:
-    """Zeros with a padded last axis, placed so that no load straddles two cache lines."""
-    shape = (*shape[:-1], padded(shape[-1]))
-    n_bytes = int(np.prod(shape)) * np.dtype(dtype).itemsize
-    memory = np.zeros(n_bytes + 64, np.uint8)
+def _aligned(allocate: Any, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    shape = (*shape[:-1], padded(shape[-1], DOUBLES if dtype is np.float64 else WIDTH))
+    n_bytes = math.prod(shape) * np.dtype(dtype).itemsize
+    memory = allocate(n_bytes + 64, np.uint8)
     start = -memory.ctypes.data % 64
     return memory[start : start + n_bytes].view(dtype).reshape(shape)
 
 
-def pad(values: np.ndarray, fill: float = 0.0) -> np.ndarray:
-    """A float32 copy laid out like `zeros`, with `fill` in the spare columns."""
-    out = zeros(*values.shape)
+def zeros(*shape: int, dtype: Any = np.float32) -> np.ndarray:
+    """Zeros with a padded last axis, placed so that no load straddles two cache lines."""
+    return _aligned(np.zeros, shape, dtype)
+
+
+def empty(*shape: int) -> np.ndarray:
+    """Room for float64 numbers, laid out like `zeros`."""
+    return _aligned(np.empty, shape, np.float64)
+
+
+def pad(values: np.ndarray, fill: float = 0.0, dtype: Any = np.float32) -> np.ndarray:
+    """A copy laid out like `zeros`, with `fill` in the spare columns."""
+    out = zeros(*values.shape, dtype=dtype)
     out[..., : values.shape[-1]] = values
     out[..., values.shape[-1] :] = fill
     return out
 
 
 class _LanesType(types.Type):
-    def __init__(self) -> None:
-        super().__init__(name="Lanes")
+    def __init__(self, number: Any) -> None:
+        self.number = number
+        super().__init__(name=f"Lanes({number})")
 
 
-_lanes = _LanesType()
+_lanes, _doubles = _LanesType(types.float32), _LanesType(types.float64)
 
 
 @register_model(_LanesType)
 class _LanesModel(models.PrimitiveModel):
     def __init__(self, manager: Any, numba_type: Any) -> None:
-        super().__init__(manager, numba_type, _FLOATS)
+        super().__init__(manager, numba_type, _VECTORS[numba_type.number])
+
+
+def _lanes_for(*kinds: Any) -> Any:
+    return _doubles if _doubles in kinds else _lanes
 
 
 def _pointer(context: Any, builder: Any, signature: Any, args: Any, vector: Any) -> Any:
@@ -78,25 +97,35 @@ def _pointer(context: Any, builder: Any, signature: Any, args: Any, vector: Any)
         pairs = zip([args[1]], [index_type], strict=True)
     index = [context.cast(builder, value, kind, types.intp) for value, kind in pairs]
     if context.enable_boundscheck:
-        last = [*index[:-1], builder.add(index[-1], index[-1].type(WIDTH - 1))]
+        last = [
+            *index[:-1],
+            builder.add(index[-1], index[-1].type(getattr(vector, "count", 1) - 1)),
+        ]
         cgutils.get_item_pointer(context, builder, array_type, array, last, boundscheck=True)
     item = cgutils.get_item_pointer(context, builder, array_type, array, index)
     return builder.bitcast(item, vector.as_pointer())
 
 
 def _shuffle(builder: Any, first: Any, second: Any, order: Any) -> Any:
-    return builder.shuffle_vector(first, second, ir.Constant(_INTS, list(order)))
+    places = list(order)
+    return builder.shuffle_vector(first, second, ir.VectorType(_INT, len(places))(places))
 
 
 def _repeat(builder: Any, scalar: Any, vector: Any) -> Any:
     one = builder.insert_element(ir.Constant(vector, None), scalar, _INT(0))
-    return _shuffle(builder, one, one, [0] * WIDTH)
+    return _shuffle(builder, one, one, [0] * vector.count)
 
 
-def _as_lanes(context: Any, builder: Any, value: Any, kind: Any) -> Any:
-    if kind == _lanes:
+def _as_lanes(context: Any, builder: Any, value: Any, kind: Any, target: Any = _lanes) -> Any:
+    if kind == target:
         return value
-    return _repeat(builder, context.cast(builder, value, kind, types.float32), _FLOATS)
+    number = context.cast(builder, value, kind, target.number)
+    return _repeat(builder, number, _VECTORS[target.number])
+
+
+def _call(builder: Any, name: str, result: Any, *args: Any) -> Any:
+    kind = ir.FunctionType(result, [value.type for value in args])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
 
 
 def _elementwise(emit: Callable[..., Any]) -> Any:
@@ -104,22 +133,26 @@ def _elementwise(emit: Callable[..., Any]) -> Any:
 
     @intrinsic
     def function(_: Any, left: Any, right: Any) -> Any:
+        target = _lanes_for(left, right)
+
         def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
             pairs = zip(args, signature.args, strict=True)
-            return emit(builder, *(_as_lanes(context, builder, *pair) for pair in pairs))
+            return emit(builder, *(_as_lanes(context, builder, *pair, target) for pair in pairs))
 
-        return _lanes(left, right), generate
+        return target(left, right), generate
 
     return function
 
 
-def _unary(result: Any, emit: Callable[..., Any]) -> Any:
+def _unary(emit: Callable[..., Any], kind: Any = None, folds: bool = False) -> Any:
     @intrinsic
     def function(_: Any, value: Any) -> Any:
-        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            return emit(builder, _as_lanes(context, builder, args[0], value))
+        target = kind or _lanes_for(value)
 
-        return result(value), generate
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            return emit(builder, _as_lanes(context, builder, args[0], value, target))
+
+        return (target.number if folds else target)(value), generate
 
     return function
 
@@ -128,7 +161,8 @@ def _define_operator(instruction: str, *operators: Any) -> None:
     function = _elementwise(lambda builder, a, b: getattr(builder, instruction)(a, b, flags=_FUSE))
 
     def choose(left: Any, right: Any) -> Any:
-        return (lambda left, right: function(left, right)) if _lanes in (left, right) else None
+        ours = isinstance(left, _LanesType) or isinstance(right, _LanesType)
+        return (lambda left, right: function(left, right)) if ours else None
 
     for symbol in operators:
         overload(symbol, strict=False, jit_options={"forceinline": True})(choose)
@@ -145,8 +179,9 @@ def _emit_maximum(builder: Any, a: Any, b: Any) -> Any:
 
 
 def _emit_fold(builder: Any, value: Any, combine: Callable[..., Any]) -> Any:
-    for step in (8, 4, 2, 1):
-        value = combine(value, _shuffle(builder, value, value, (i ^ step for i in range(WIDTH))))
+    places = range(value.type.count)
+    for step in (step for step in (8, 4, 2, 1) if step in places):
+        value = combine(value, _shuffle(builder, value, value, (i ^ step for i in places)))
     return builder.extract_element(value, _INT(0))
 
 
@@ -163,33 +198,38 @@ def _emit_power_of_two(builder: Any, exponent: Any) -> Any:
 
 
 #: One number in every lane.
-spread = _unary(_lanes, lambda _, value: value)
+spread = _unary(lambda _, value: value)
+#: One number in every float64 lane.
+spread_double = _unary(lambda _, value: value, _doubles)
 #: The greater of two values, lane by lane.
 maximum = _elementwise(_emit_maximum)
 #: The absolute value, lane by lane.
-absolute = _unary(_lanes, lambda b, value: _emit_maximum(b, value, b.fneg(value)))
+absolute = _unary(lambda b, value: _emit_maximum(b, value, b.fneg(value)))
+#: The square root of float64 lanes.
+square_root = _unary(lambda b, value: _call(b, "llvm.sqrt.v8f64", _DOUBLES, value), _doubles)
 #: The sum of the lanes.
-total = _unary(types.float32, lambda b, value: _emit_fold(b, value, b.fadd))
+total = _unary(lambda b, value: _emit_fold(b, value, b.fadd), folds=True)
 #: The greatest lane.
-largest = _unary(types.float32, lambda b, v: _emit_fold(b, v, lambda x, y: _emit_maximum(b, x, y)))
-#: Each lane rounded towards zero.
-truncate = _unary(_lanes, lambda b, value: b.sitofp(b.fptosi(value, _INTS), _FLOATS))
-#: 2 ** n for whole n from -126 to 127.
-power_of_two = _unary(_lanes, _emit_power_of_two)
+largest = _unary(lambda b, v: _emit_fold(b, v, lambda x, y: _emit_maximum(b, x, y)), folds=True)
+#: Each float32 lane rounded towards zero.
+truncate = _unary(lambda b, value: b.sitofp(b.fptosi(value, _INTS), _FLOATS), _lanes)
+#: 2 ** n in float32, for whole n from -126 to 127.
+power_of_two = _unary(_emit_power_of_two, _lanes)
 
 
 @intrinsic
 def load(_: Any, array: Any, index: Any) -> Any:
-    """`WIDTH` numbers of a float32, int32 or uint16 array, from `index` along the last axis."""
+    """Lanes from `index` along the last axis. Those of an int32 or uint16 array are float32."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         vector = _VECTORS[array.dtype]
         value = builder.load(_pointer(context, builder, signature, args, vector), align=2)
-        if vector is _FLOATS:
+        if array.dtype in types.real_domain:
             return value
         return (builder.sitofp if array.dtype.signed else builder.uitofp)(value, _FLOATS)
 
-    return (_lanes(array, index), generate) if array.layout == "C" else None
+    kind = _doubles if array.dtype == types.float64 else _lanes
+    return (kind(array, index), generate) if array.layout == "C" else None
 
 
 @intrinsic
@@ -197,8 +237,9 @@ def store(_: Any, array: Any, index: Any, value: Any) -> Any:
     """The reverse of `load`. An integer array takes the values rounded towards zero."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        numbers = _as_lanes(context, builder, args[2], value)
-        if array.dtype != types.float32:
+        kind = _doubles if array.dtype == types.float64 else _lanes
+        numbers = _as_lanes(context, builder, args[2], value, kind)
+        if array.dtype not in types.real_domain:
             numbers = builder.trunc(builder.fptosi(numbers, _INTS), _VECTORS[array.dtype])
         builder.store(numbers, _pointer(context, builder, signature, args, numbers.type), align=2)
 

@@ -18,6 +18,7 @@ from ppl_models.maths.linear import draw_bartlett, whiteners
 
 KINDS = ("full", "tied", "diagonal", "spherical")
 LOG_2PI = math.log(2 * math.pi)
+VARIANCE_FLOOR = 1e-10
 
 
 def block_size(kind: str, n_features: int) -> int:
@@ -165,3 +166,46 @@ def log_overlaps(
     gaps = (means[:, None] - other_means).reshape(*inverse.shape[:-1], 1)
     ends = whiteners(blocks)[1].sum(axis=1)[:, None] + whiteners(other_blocks)[1].sum(axis=1)
     return ends / 2 - halfway.sum(axis=2) - np.square(inverse @ gaps).sum(axis=(2, 3, 4)) / 8
+
+
+def draw_gaussians(
+    rng: np.random.Generator, z: np.ndarray, means: np.ndarray, blocks: np.ndarray
+) -> np.ndarray:
+    """A row from each component in z."""
+    rows, roots = means[z], np.linalg.cholesky(blocks)
+    for k in np.unique(z):
+        noise = rng.standard_normal((*roots.shape[1:3], np.sum(z == k)))
+        rows[z == k] += (roots[k] @ noise).reshape(means.shape[1], -1).T
+    return rows
+
+
+def most_likely_blocks(
+    kind: str, moments: Moments, variances: np.ndarray
+) -> tuple[np.ndarray, bool]:
+    """The M-step's covariances, and whether any is at its floor.
+
+    With columns scaled by `variances`, no eigenvalue may be below `VARIANCE_FLOOR`. Raising those
+    that are is the exact maximum under that constraint.
+    """
+    p = moments.scatter.shape[-1]
+    unit = np.sqrt(variances).reshape(-1, p, 1)
+    (counts, scatter), units = pooled(kind, moments.counts, moments.scatter), unit * unit.mT
+    blocks = scatter / np.maximum(counts, 1e-300)[:, None, None, None]
+    if np.isfinite(whiteners(blocks / units - VARIANCE_FLOOR * np.eye(p))[1]).all():
+        return blocks, False
+    values, vectors = np.linalg.eigh(blocks / units)
+    return vectors * values.clip(VARIANCE_FLOOR)[..., None, :] @ vectors.mT * units, True
+
+
+def given_blocks(prior: NormalWishart, covariances: np.ndarray) -> np.ndarray:
+    """A user's starting covariances, as blocks of the prior's kind."""
+    blocks = to_blocks(covariances, prior.scale.shape[-1])
+    counts, blocks = pooled(prior.kind, np.ones(len(blocks)), blocks)
+    if not np.isfinite(whiteners(blocks)[1]).all():
+        raise ValueError("init needs positive-definite covariances")
+    return blocks / counts[:, None, None, None]
+
+
+def n_covariance_parameters(kind: str, n_components: int, n_features: int) -> int:
+    each = {"diagonal": n_features, "spherical": 1}.get(kind, n_features * (n_features + 1) // 2)
+    return each * (1 if kind == "tied" else n_components)

@@ -50,17 +50,38 @@ def draw_from_rows(rng: np.random.Generator, weights: np.ndarray, rows: np.ndarr
     return out
 
 
+@inlined
+def _search(cumulative: np.ndarray, share: float) -> int:
+    target, low, high = share * cumulative[-1], 0, len(cumulative) - 1
+    while low < high:
+        middle = (low + high) >> 1
+        if cumulative[middle] <= target:
+            low = middle + 1
+        else:
+            high = middle
+    return low
+
+
 @kernel
 def _invert_cumulative(
     cumulative: np.ndarray, rows: np.ndarray, key: np.uint64, out: np.ndarray
 ) -> None:
     for i in range(len(rows)):
-        target = uniform(key + np.uint64(i)) * cumulative[rows[i], -1]
-        low, high = 0, cumulative.shape[1] - 1
-        while low < high:
-            middle = (low + high) >> 1
-            if cumulative[rows[i], middle] <= target:
-                low = middle + 1
-            else:
-                high = middle
-        out[i] = low
+        out[i] = _search(cumulative[rows[i]], uniform(key + np.uint64(i)))
+
+
+def draw_paths(rng: np.random.Generator, moves: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    """Markov chains, end to end. Row 0 of `moves` is the initial distribution, above A."""
+    out = np.empty(starts[-1], np.int64)
+    _walk(
+        np.cumsum(np.ascontiguousarray(moves), axis=1), starts.astype(np.int64), draw_key(rng), out
+    )
+    return out
+
+
+@kernel
+def _walk(cumulative: np.ndarray, starts: np.ndarray, key: np.uint64, out: np.ndarray) -> None:
+    for sequence in range(len(starts) - 1):
+        state = -1
+        for t in range(starts[sequence], starts[sequence + 1]):
+            out[t] = state = _search(cumulative[state + 1], uniform(key + np.uint64(t)))

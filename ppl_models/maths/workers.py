@@ -1,6 +1,7 @@
 """Threads for kernels. Work is cut by the data alone, so results do not depend on their number."""
 
 import os
+import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
@@ -34,7 +35,10 @@ class Workers:
 
     def __init__(self, threads: int | None = None) -> None:
         self.threads = available_cores() if threads is None else whole_number("threads", threads)
-        self._pool = ThreadPoolExecutor(self.threads)
+        self._inside = threading.local()
+        self._pool = ThreadPoolExecutor(
+            self.threads, initializer=setattr, initargs=(self._inside, "pool", True)
+        )
 
     def __enter__(self) -> Self:
         return self
@@ -43,9 +47,9 @@ class Workers:
         self._pool.shutdown(cancel_futures=True)
 
     def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-        """Results in the order of `items`."""
+        """Results in the order of `items`. One of the pool's own threads works through them."""
         items = list(items)
-        if self.threads == 1 or len(items) == 1:
+        if self.threads == 1 or len(items) == 1 or hasattr(self._inside, "pool"):
             return [function(item) for item in items]
         return list(self._pool.map(function, items))
 

@@ -1,0 +1,67 @@
+"""The maximum-likelihood embedding: the truncated SVD X ≈ U S Vᵀ (Eckart and Young, 1936).
+
+H = U S^½,    D = V S^½,    noise variance = the mean squared residual
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from inference.algorithm import Algorithm
+from inference.engines import SVI, ClosedForm, Engine
+from inference.results.embedding import AXES
+from inference.run import Posterior, one_chain
+from ppl_models.data.cooccurrences import Cooccurrences
+from ppl_models.embedding import WordEmbedding
+from ppl_models.maths.normal_wishart import LOG_2PI
+from ppl_models.maths.sparse_products import SparseProducts
+from ppl_models.maths.subspace import leading_singular
+
+NOISE_FLOOR = 1e-10  # of the mean square
+
+
+def default_engine(model: WordEmbedding, data: Cooccurrences) -> Engine:
+    return SVI() if model.sparsity else ClosedForm()
+
+
+@dataclass
+class TruncatedSVD(Algorithm):
+    model: WordEmbedding
+    data: Cooccurrences
+
+    @staticmethod
+    def refusal(model: WordEmbedding, data: Cooccurrences) -> str | None:
+        return "sparse vectors have no closed form. Use SVI()" if model.sparsity else None
+
+    @cached_property
+    def x(self) -> SparseProducts:
+        x = self.model.weighted(self.data)
+        x.threads = self.workers.threads
+        return x
+
+    @property
+    def n_observations(self) -> int:
+        return self.data.shape[0] * self.data.shape[1]
+
+    def factorise(self) -> dict[str, Any]:
+        # Small matrices are solved to rounding. In large ones the last directions nearly tie.
+        tolerance = np.clip((self.x.matrix.nnz * self.model.dim / 1e9) ** 2, 1e-13, 2e-3)
+        left, values, right = leading_singular(
+            self.x, self.model.dim, np.random.default_rng(0), tolerance
+        )
+        total = self.x.row_squares.sum()
+        variance = max(total - values @ values, NOISE_FLOOR * total) / self.n_observations
+        return {
+            "vectors": left * np.sqrt(values),
+            "context_vectors": right * np.sqrt(values),
+            "noise_variance": np.array(variance),
+        }
+
+    def solve(self) -> tuple[Posterior, float]:
+        parameters = self.factorise()
+        means = one_chain(**{name: (AXES[name], x) for name, x in parameters.items()})
+        return Posterior(means, one_chain()), float(
+            -self.n_observations * (np.log(parameters["noise_variance"]) + LOG_2PI + 1) / 2
+        )

@@ -1,0 +1,47 @@
+"""Blocked Gibbs sampling for the hidden Markov model (Chib, 1996).
+
+Target: the posterior of the parameters and the path. A sweep draws
+
+    parameters | z, x    from the prior, updated with the path's counts and moments
+    z | parameters, x    all at once, by forward filtering and backward sampling
+
+A Gaussian step's missing cells are drawn with the path. Whole gaps, and missing counts, drop out.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from inference.starts.hmm import HMMProblem
+from ppl_models.data.sequences import Sequences
+from ppl_models.emissions.base import Parameters
+from ppl_models.hmm import HMM
+from ppl_models.maths.hmm_step import Statistics
+from ppl_models.maths.trellis import Trellis
+
+
+@dataclass
+class State:
+    draw: Parameters
+    statistics: Statistics  # of a path drawn given those parameters
+    trellis: Trellis
+
+
+class ForwardBackwardSampler(HMMProblem):
+    @staticmethod
+    def defaults(model: HMM, data: Sequences) -> dict[str, Any]:
+        return {"warmup": 300, "draws": int(np.clip(1e7 / data.n_steps, 500, 2500))}
+
+    def init(self, rng: np.random.Generator) -> State:
+        return self.state_at(self.start(rng), rng)
+
+    def state_at(self, draw: Parameters, rng: np.random.Generator) -> State:
+        trellis = self.steps.trellis()
+        return State(draw, self.steps.e_step(trellis, self.prior.terms(draw), rng)[0], trellis)
+
+    def step(self, state: State, rng: np.random.Generator) -> float:
+        """Returns log p(x, z), with the parameters integrated out."""
+        state.draw = self.prior.updated(state.statistics).draw(rng)
+        state.statistics, _ = self.steps.e_step(state.trellis, self.prior.terms(state.draw), rng)
+        return self.prior.log_evidence(state.statistics)

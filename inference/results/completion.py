@@ -1,0 +1,396 @@
+"""The queries on fitted matrix completion."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy.special import logsumexp
+
+from inference.results import completion_posterior as layout
+from inference.results import rotations
+from inference.results.alignment import procrustes
+from inference.results.diagnostics import Monitored
+from inference.results.neighbours import nearest, unit_rows
+from inference.results.parameters import Draw, ParameterFit, Units
+from inference.run import Posterior, evenly
+from ppl_models.checks import whole_number
+from ppl_models.completion import MatrixCompletion
+from ppl_models.data.ratings import Ratings, checked_ids, places_of
+from ppl_models.maths.normal_wishart import LOG_2PI
+from ppl_models.maths.row_solves import Groups, Problem, solve_rows
+from ppl_models.maths.workers import Workers
+
+_PREDICTIVE_DRAWS = 400
+_BLOCK = 2**21  # cells times draws
+_FOLDING_SWEEPS = 3  # for each draw of the items
+_MONITORED = 20  # ratings, and biases on each side
+
+
+class CompletionFit(ParameterFit):
+    """`mean` has `offset`, the biases and factors of users and items, and the learned variances.
+
+    Factors are rotated so that the items' are uncorrelated and of falling size. In each column, the
+    first item factor that is at least 0.55 of the largest in size is positive.
+    """
+
+    label_axis = "component"
+    model: MatrixCompletion
+    data: Ratings
+
+    def predict(self, users: Any, items: Any, *, threads: int | None = None) -> pd.DataFrame:
+        """A row for each pair: `mean`, `sd` with the rating noise, and `known`, if both ids are.
+
+        One user may stand beside many items, or the reverse. An unknown id is drawn from the prior.
+        """
+        users, items = checked_ids("user", users), checked_ids("item", items)
+        if len(users) != len(items) and 1 not in (len(users), len(items)):
+            raise ValueError(f"There are {len(users)} users for {len(items)} items")
+        users, items = (
+            x.repeat(len(y)) if len(x) == 1 else x for x, y in ((users, items), (items, users))
+        )
+        rows, columns = self._places(users, items)
+        mean, sd = np.empty((2, len(rows)))
+        for cells, signals, variances in self._predictions(rows, columns, threads):
+            mean[cells], sd[cells] = (
+                signals.mean(axis=0),
+                np.sqrt(signals.var(axis=0) + variances.mean(axis=0)),
+            )
+        known = np.append(self._rated[0], False)[rows] & np.append(self._rated[1], False)[columns]
+        index = pd.MultiIndex.from_arrays([users, items], names=["user", "item"])
+        return pd.DataFrame({"mean": mean, "sd": sd, "known": known}, index)
+
+    def recommend(self, user: Any, n: int = 10) -> pd.DataFrame:
+        """`predict` for the n items of highest mean that the user has not rated."""
+        row = places_of("user", [user], self.data.user_ids)[0]
+        items = self.data.item_ids.delete(self.data.columns[self.data.rows == row])
+        table = self.predict([user], items).droplevel("user")
+        return table.sort_values("mean", ascending=False, kind="stable").head(whole_number("n", n))
+
+    def log_density(self, data: Any, *, threads: int | None = None) -> pd.Series:
+        """Each rating's log posterior predictive density."""
+        data = self.prepare(data)
+        rows, columns = self._places(data.user_ids, data.item_ids)
+        result = np.empty(len(data))
+        for cells, signals, variances in self._predictions(
+            rows[data.rows], columns[data.columns], threads
+        ):
+            result[cells] = logsumexp(
+                _log_normal(data.values[cells], signals, variances), axis=0
+            ) - np.log(len(signals))
+        index = pd.MultiIndex(
+            [data.user_ids, data.item_ids], [data.rows, data.columns], names=["user", "item"]
+        )
+        return pd.Series(result, index, name="log_density")
+
+    def score(self, data: Any, *, threads: int | None = None) -> float:
+        """The mean of `log_density`."""
+        return float(self.log_density(data, threads=threads).mean())
+
+    def transform(self, data: Any, *, threads: int | None = None) -> pd.DataFrame:
+        """Each user's factors, from these ratings alone. Ratings of unknown items are skipped."""
+        data = self.prepare(data)
+        means = self._folded(data, threads)[0][list(self.chains_used)].mean(axis=0)
+        return pd.DataFrame(means[:, :-2], data.user_ids).rename_axis(columns="component")
+
+    def fold_in(self, data: Any, *, threads: int | None = None) -> Self:
+        """A fit that also knows these ratings, with no refit: the items stay as they are.
+
+        Their users are added; or, if known, placed anew from their old and new ratings.
+        """
+        new, old = self.prepare(data), self.data
+        rows, columns = self._places(new.user_ids, new.item_ids)
+        ids, usable = old.user_ids.append(new.user_ids[rows < 0]), columns[new.columns] >= 0
+        if not usable.any():
+            raise ValueError("None of these ratings is of an item that the fit knows")
+        rows = ids.get_indexer(new.user_ids)
+        parts = zip(
+            (old.rows, old.columns, old.values),
+            (rows[new.rows], columns[new.columns], new.values),
+            strict=True,
+        )
+        i, j, y = (np.append(before, added[usable]) for before, added in parts)
+        joined, own = Ratings.from_positions(i, j, y, ids, old.item_ids), np.isin(i, rows)
+        theirs = Ratings.from_positions(
+            new.user_ids.get_indexer(ids[i[own]]), j[own], y[own], new.user_ids, old.item_ids
+        )
+
+        def with_users(dataset: xr.Dataset, tables: np.ndarray) -> xr.Dataset:
+            dataset = dataset.isel(user=np.arange(len(ids)).clip(max=old.shape[0] - 1))
+            dataset["user_factors"].values[..., rows, :], dataset["user_bias"].values[..., rows] = (
+                tables[..., :-2],
+                tables[..., -2],
+            )
+            dataset["noise_variance"].values[..., rows] = tables[..., -1]
+            return dataset
+
+        means, draws = self._folded(theirs, threads)
+        posterior = replace(
+            self.posterior,
+            means=with_users(self.posterior.means, means),
+            states=with_users(self.posterior.states, draws),
+        )
+        return replace(self, data=joined, outcome=replace(self.outcome, posterior=posterior))
+
+    def similar_users(self, user: Any, n: int = 10) -> pd.Series:
+        """The users whose factors have the greatest cosine with this one's."""
+        row = self._known("user", [user])[0]
+        return nearest(self._directions[0], self.data.user_ids, self._directions[0][row], n, [row])
+
+    def similar_items(self, item: Any, n: int = 10) -> pd.Series:
+        """The items whose factors have the greatest cosine with this one's."""
+        column = self._known("item", [item])[0]
+        return nearest(
+            self._directions[1], self.data.item_ids, self._directions[1][column], n, [column]
+        )
+
+    def affinity(self, user: Any, item: Any) -> float:
+        """The cosine between a user and an item: taste, apart from either one's bias."""
+        users, items = self._directions
+        return float(users[self._known("user", [user])[0]] @ items[self._known("item", [item])[0]])
+
+    def overview(self) -> str:
+        mean = self._mean_draw
+        sds = {
+            name: np.sqrt(np.median(mean[f"{name}_variance"]))
+            for name in ("noise", "user_bias", "item_bias")
+        }
+        spreads = ", ".join(f"{name.replace('_', ' ')} {sd:.3g}" for name, sd in sds.items())
+        factors = ", ".join(f"{x:.3g}" for x in np.sqrt(mean["item_covariance"].diagonal()))
+        best = (
+            self.mean["item_bias"].to_pandas().nlargest(10).to_string(float_format="{:+.3f}".format)
+        )
+        return (
+            f"Offset: {mean['offset']:.4g}\nStandard deviations: {spreads}\n"
+            f"Of each factor's part in a rating: {factors}\n\nHighest item biases\n{best}"
+        )
+
+    @staticmethod
+    def like(training: Ratings, data: Any) -> Ratings:
+        data = Ratings.of(data)
+        places_of("user", data.user_ids[:1], training.user_ids)  # refuses ids of another type
+        places_of("item", data.item_ids[:1], training.item_ids)
+        return data
+
+    @classmethod
+    def arrange(cls, model: MatrixCompletion, data: Ratings, posterior: Posterior) -> Posterior:
+        """Rotate every chain onto the best one, and then all into the canonical orientation."""
+
+        def turn(dataset: xr.Dataset, by_chain: np.ndarray) -> None:
+            for array in (x for x in dataset.values() if "component" in x.dims):
+                for own, rotation in zip(array.values, by_chain.astype(array.dtype), strict=True):
+                    for matrix in own if "draw" in array.dims else [own]:
+                        matrix[:] = (
+                            rotation.T @ matrix @ rotation
+                            if "component_2" in array.dims
+                            else matrix @ rotation
+                        )
+
+        items = posterior.means["item_factors"].values
+        onto_best = np.array([procrustes(own, items[posterior.best_chain]) for own in items])
+        turn(posterior.means, onto_best)
+        pooled = items[cls.agreeing(posterior)].mean(axis=0)
+        canonical = rotations.canonical(pooled, np.ones(len(pooled)))
+        turn(posterior.means, np.array([canonical] * len(items)))
+        turn(posterior.states, onto_best @ canonical)
+        return posterior
+
+    @staticmethod
+    def similarities(first: xr.Dataset, second: xr.Dataset) -> np.ndarray:
+        """The cosine between columns of item factors. Those far below the largest count as alike."""
+        a, b = first["item_factors"].values, second["item_factors"].values
+        squares = np.square(a).sum(axis=0), np.square(b).sum(axis=0)
+        small = max(squares[0].max() / 2, len(a) * float(first["noise_level"]) / 100)
+        return ((a.T @ b + small) / np.sqrt(np.outer(squares[0] + small, squares[1] + small))).clip(
+            0, 1
+        )
+
+    @cached_property
+    def _rated(self) -> list[np.ndarray]:
+        data = self.data
+        return [
+            np.bincount(x, minlength=n) > 0
+            for x, n in zip((data.rows, data.columns), data.shape, strict=True)
+        ]
+
+    @cached_property
+    def _directions(self) -> tuple[np.ndarray, np.ndarray]:
+        """Unit vectors from the centres, with each dimension's scale shared by users and items."""
+        users, items = (
+            self._mean_draw[f"{side}_factors"] - self._mean_draw[f"{side}_centre"]
+            for side in ("user", "item")
+        )
+        share = np.sqrt(np.sqrt(self._mean_draw["item_covariance"].diagonal()))
+        return unit_rows(users * share), unit_rows(items / share)
+
+    def _places(self, users: Any, items: Any) -> tuple[np.ndarray, np.ndarray]:
+        return places_of("user", users, self.data.user_ids), places_of(
+            "item", items, self.data.item_ids
+        )
+
+    def _known(self, side: str, ids: list[Any]) -> np.ndarray:
+        places = places_of(side, ids, getattr(self.data, f"{side}_ids"))
+        if places[0] < 0:
+            raise ValueError(f"The fit does not know the {side} {ids[0]!r}")
+        return places
+
+    def _predictions(
+        self, rows: np.ndarray, columns: np.ndarray, threads: int | None
+    ) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
+        """For blocks of cells, the Normal of a rating under each draw.
+
+        E[u · v] is the product of the means, which use every sweep, plus a covariance, which is 0
+        under q. The stored draws are moved to have that mean.
+        """
+        states, means = (
+            {str(n): x.values for n, x in group.items()}
+            for group in (self.posterior.states, self.posterior.means)
+        )
+        chains = [{name: x[chain] for name, x in states.items()} for chain in range(self.n_chains)]
+        n_draws = len(chains[0]["offset"])
+        draws = evenly(n_draws, _PREDICTIVE_DRAWS // self.n_chains)
+        centres = self._stored_centres(draws) if self.posterior.trace and len(draws) > 1 else None
+        step, every = max(_BLOCK // (len(draws) * self.n_chains), 1), np.arange(self.n_chains)
+        with Workers(threads) as workers:
+            for start in range(0, len(rows), step):
+                block = slice(start, start + step)
+                cells = rows[block], columns[block]
+                signals = np.array([layout.signals(own, draws, *cells, workers) for own in chains])
+                average, target = (
+                    signals.mean(axis=1),
+                    layout.signals(means, every, *cells, workers),
+                )
+                if centres is not None:
+                    target += (
+                        (average - layout.signals(centres, every, *cells, workers))
+                        * len(draws)
+                        / (len(draws) - 1)
+                    )
+                signals += (target - average)[:, None]
+                yield (
+                    block,
+                    np.vstack(signals),
+                    np.vstack(
+                        [
+                            layout.variances(own, draws, *cells, self.model.noise_shape)
+                            for own in chains
+                        ]
+                    ),
+                )
+
+    def _stored_centres(self, draws: np.ndarray) -> Draw:
+        if "_centres" not in self.__dict__:
+            states = self.posterior.states
+            self.__dict__["_centres"] = {
+                name: sum(states[name].values[:, s].astype(np.float64) for s in draws) / len(draws)
+                for name in ("offset", *layout.Tables._fields)
+            }
+        return dict(self.__dict__["_centres"])
+
+    def _folded(self, data: Ratings, threads: int | None) -> tuple[np.ndarray, np.ndarray]:
+        """The users' (factors, bias, noise variance) given the items: means by chain, and draws."""
+        columns = self.data.item_ids.get_indexer(data.item_ids)[data.columns]
+        usable, states = columns >= 0, {str(n): x.values for n, x in self.posterior.states.items()}
+        items, others = np.unique(columns[usable], return_inverse=True)
+        groups = Groups.of(data.rows[usable], others, data.values[usable], data.shape[0])
+        shape, rng = states["offset"].shape, np.random.default_rng(self.seed)
+        nu, lengths = (
+            self.model.noise_shape,
+            np.bincount(data.rows[usable], minlength=data.shape[0]),
+        )
+        draws = np.empty((*shape, len(lengths), self.model.rank + 2), np.float32)
+        means, table = (
+            np.zeros((shape[0], *draws.shape[2:])),
+            np.empty((len(lengths), self.model.rank + 1)),
+        )
+        noise = np.full(len(lengths), 1 / states["noise_level"].mean())
+        with Workers(threads) as workers:
+            for place in np.ndindex(shape):
+                own = {name: x[place] for name, x in states.items()}
+                other = np.column_stack(
+                    [own["item_factors"][items], own["item_bias"][items]]
+                ).astype(np.float64)
+                prior = (
+                    np.append(np.ones(self.model.rank), 1 / own["user_bias_variance"]),
+                    np.append(own["user_centre"], 0.0),
+                )
+                for _ in range(_FOLDING_SWEEPS):
+                    problem = Problem(
+                        other, other[:0], own["offset"], np.sqrt(noise), np.ones(len(other)), *prior
+                    )
+                    rate = (
+                        nu * own["noise_level"]
+                        + solve_rows(groups, problem, table, workers, rng) / noise / 2
+                    )
+                    noise = rng.standard_gamma(nu + lengths / 2) / rate
+                draws[place] = np.column_stack([table, 1 / noise])
+                solve_rows(groups, problem, table, workers)
+                means[place[0]] += (
+                    np.column_stack([table, rate / (nu + lengths / 2 - 1)]) / shape[1]
+                )
+        return means, draws
+
+    @property
+    def _units(self) -> Units:
+        return Units("ratings", "rating", len(self.data))
+
+    def _training_log_likelihoods(self, draws: list[Draw]) -> np.ndarray:
+        data, arrays = (
+            self.data,
+            {name: np.array([draw[name] for draw in draws]) for name in draws[0]},
+        )
+        with Workers() as workers:
+            signals = layout.signals(
+                arrays, np.arange(len(draws)), data.rows, data.columns, workers
+            )
+        return _log_normal(data.values, signals, arrays["noise_variance"][:, data.rows])
+
+    def _coordinates(self) -> dict[str, Any]:
+        names = dict.fromkeys(["component", "component_2"], np.arange(self.model.rank))
+        return names | {"user": self.data.user_ids, "item": self.data.item_ids}
+
+    def _unaligned(self, draws: xr.Dataset) -> xr.Dataset:
+        if "rotation" not in draws:
+            return draws
+        back = draws["rotation"].values.mT
+        arrays = {
+            name: draws[name].values @ back for name in (*layout.TURNED[:2], "item_covariance")
+        }
+        arrays |= {
+            name: (draws[name].values[..., None, :] @ back)[..., 0, :] for name in layout.TURNED[2:]
+        }
+        arrays["item_covariance"] = back.mT @ arrays["item_covariance"]
+        return draws.assign({name: draws[name].copy(data=x) for name, x in arrays.items()})
+
+    def _monitored(self) -> list[Monitored]:
+        """What no rotation changes: the scalars, and a few biases and fitted ratings."""
+        draws, data = self._parameter_draws, self.data
+        monitored = [
+            self._monitor(name, draws[name]) for name, axes in layout.AXES.items() if not axes
+        ]
+        for name, n in zip(("user_bias", "item_bias"), data.shape, strict=True):
+            monitored.append(
+                self._monitor(name, draws[name], np.isin(np.arange(n), evenly(n, _MONITORED)))
+            )
+        some = evenly(len(data), _MONITORED)
+        rows, columns = data.rows[some], data.columns[some]
+        chains = (
+            {str(n): x.values[chain] for n, x in draws.items()} for chain in range(self.n_chains)
+        )
+        fitted = [
+            layout.signals(own, np.arange(draws.sizes["draw"]), rows, columns, Workers(1))
+            for own in chains
+        ]
+        names = [
+            f"rating[{i}, {j}]"
+            for i, j in zip(data.user_ids[rows], data.item_ids[columns], strict=True)
+        ]
+        first = ~pd.Index(names).duplicated()
+        return [*monitored, Monitored(np.array(fitted)[..., first], list(dict.fromkeys(names)))]
+
+
+def _log_normal(values: np.ndarray, means: np.ndarray, variances: np.ndarray) -> np.ndarray:
+    return -((values - means) ** 2 / variances + np.log(variances) + LOG_2PI) / 2

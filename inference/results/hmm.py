@@ -1,0 +1,327 @@
+"""The queries on a fitted hidden Markov model."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from inference.results import forecasts
+from inference.results.alignment import arrange_labels, as_visited
+from inference.results.diagnostics import Monitored
+from inference.results.gmm import means_and_spreads, variances_of, with_covariances
+from inference.results.parameters import Draw, ParameterFit, Units
+from inference.run import Posterior
+from ppl_models.checks import real_number, whole_number
+from ppl_models.data.sequences import Sequences
+from ppl_models.emissions.base import Emission
+from ppl_models.emissions.categorical import Categorical
+from ppl_models.emissions.gaussian import Gaussian
+from ppl_models.emissions.poisson import Poisson
+from ppl_models.hmm import HMM
+from ppl_models.maths.compiled import kernel
+from ppl_models.maths.hmm_step import Conjugate, Steps
+from ppl_models.maths.normal_wishart import n_covariance_parameters
+from ppl_models.maths.random import draw_paths
+from ppl_models.maths.trellis import Trellis
+from ppl_models.maths.workers import Workers
+
+
+def axes_of(emission: Emission) -> dict[str, tuple[str, ...]]:
+    return {
+        "initial": ("state",),
+        "transitions": ("state", "next_state"),
+        "labels": ("state",),
+    } | emission.axes
+
+
+def label_classes(model: HMM, data: Sequences) -> np.ndarray:
+    """States may swap numbers only if that changes neither the prior nor what is known."""
+    n, counts = model.n_states, model.moves_prior().concentration
+    known, classes = set() if data.states is None else set(np.unique(data.states)), np.arange(n)
+    for j in set(range(n)) - known:
+        for i in sorted(set(classes[:j]) - known):
+            order = np.arange(n)
+            order[[i, j]] = j, i
+            if np.array_equal(counts[np.append(0, order + 1)][:, order], counts):
+                classes[j] = i
+                break
+    return classes
+
+
+def state_shares(moves: np.ndarray, data: Sequences) -> np.ndarray:
+    """The share of its steps that a sequence of about the data's length spends in each state."""
+    ending = len(data) / data.n_steps
+    return np.linalg.solve(np.eye(moves.shape[1]) - (1 - ending) * moves[1:].T, ending * moves[0])
+
+
+def _moves(draw: Draw) -> np.ndarray:
+    return np.vstack([draw["initial"], draw["transitions"]])
+
+
+@kernel
+def _running_sums(values: np.ndarray, firsts: np.ndarray) -> None:
+    """In place, and afresh in each sequence."""
+    for i in range(len(firsts)):
+        for t in range(firsts[i] + 1, firsts[i + 1] if i + 1 < len(firsts) else len(values)):
+            values[t] += values[t - 1]
+
+
+class HMMFit(ParameterFit):
+    """`mean` has `initial`, `transitions`, and `means` and `covariances`, `rates` or `emissions`.
+
+    States go by the rising mean or rate of the first feature; categorical ones by falling share of
+    the steps. States that are known, or set apart by the prior, keep their numbers.
+
+    Results for a list of sequences are indexed by (sequence, time).
+    """
+
+    label_axis = "state"
+    model: HMM
+    data: Sequences
+
+    def filter(self, data: Any, *, threads: int | None = None) -> pd.DataFrame:
+        """p(state at t | the steps up to t), averaged over draws."""
+        return self._probabilities(data, Trellis.filter, threads)
+
+    def smooth(self, data: Any, *, threads: int | None = None) -> pd.DataFrame:
+        """p(state at t | the whole sequence), averaged over draws."""
+        return self._probabilities(data, lambda trellis, moves: trellis.smooth(moves)[0], threads)
+
+    def transform(self, data: Any, *, threads: int | None = None) -> pd.DataFrame:
+        """The same as `smooth`."""
+        return self.smooth(data, threads=threads)
+
+    def viterbi(self, data: Any, *, threads: int | None = None) -> pd.Series:
+        """The likeliest path under the parameters in `mean`."""
+        data = self.prepare(data)
+        for trellis, moves in self._filled(data, [self._mean_draw], threads):
+            path = trellis.timeline.by_step(trellis.viterbi(moves))
+        return pd.Series(path, data.index, name="state", copy=False)
+
+    def sample_paths(self, data: Any, n: int = 1, seed: int | None = None) -> pd.DataFrame:
+        """A column for each path from the posterior. Each has its own draw of the parameters."""
+        data, rng, draws = (
+            self.prepare(data),
+            np.random.default_rng(seed),
+            self._predictive(self.chains_used),
+        )
+        chosen = [draws[i] for i in rng.integers(len(draws), size=whole_number("n", n))]
+        paths = [
+            t.timeline.by_step(t.sample(moves, rng)) for t, moves in self._filled(data, chosen)
+        ]
+        return pd.DataFrame(np.column_stack(paths), data.index).rename_axis(columns="path")
+
+    def log_density(self, data: Any, given: Any = None, *, threads: int | None = None) -> pd.Series:
+        """log p(x_t | the earlier steps). Over a sequence they add up to its predictive density.
+
+        given: the steps just before `data`, from which the filter goes on. They are taken to be
+            training data, so they do not weigh the draws a second time.
+        """
+        data = self.prepare(data)
+        return pd.Series(self._log_densities(data, given, threads), data.index, name="log_density")
+
+    def score(self, data: Any, given: Any = None, *, threads: int | None = None) -> float:
+        """The mean of `log_density`. A gap is a step of log density 0."""
+        return float(self._log_densities(self.prepare(data), given, threads).mean())
+
+    def forecast(self, data: Any, steps: int = 1, level: float = 0.9) -> pd.DataFrame:
+        """The steps after a sequence: `mean`, `sd` and the central interval from `low` to `high`.
+
+        With several features, those columns stand under each. For symbols: the chance of each.
+        """
+        data, draws = self._one_sequence(data, "forecast"), self._predictive(range(self.n_chains))
+        weights = np.empty((whole_number("steps", steps), len(draws), self.model.n_states))
+        now = self._last_states(data, draws, None)[:, 0]
+        transitions = np.array([draw["transitions"] for draw in draws])
+        for step in range(steps):
+            weights[step] = now = np.einsum("si,sij->sj", now, transitions)
+        emissions = {
+            name: np.concatenate([draw[name] for draw in draws])
+            for name in self._prior.emission.axes
+        }
+        table = forecasts.of_mixture(
+            weights.reshape(steps, -1) / len(draws),
+            emissions,
+            data,
+            real_number("level", level, 0, 1 - 1e-9),
+        )
+        return table.set_axis(forecasts.later_times(data.steps.index, steps))
+
+    def sample(self, n: int, seed: int | None = None) -> pd.DataFrame:
+        """A new sequence of n steps from the posterior predictive, with its `state`."""
+        rng, draws = np.random.default_rng(seed), self._predictive(self.chains_used)
+        draw = draws[rng.integers(len(draws))]
+        states = draw_paths(rng, _moves(draw), np.array([0, whole_number("n", n)]))
+        values = self._prior.emission.emit(draw, states, rng)
+        if self.data.symbols is not None:
+            values = self.data.symbols.to_numpy()[values]
+        table = pd.DataFrame(values, columns=self.data.columns)
+        table.insert(table.shape[1], "state", states, allow_duplicates=True)
+        return table
+
+    @cached_property
+    def log_likelihood(self) -> float:
+        """Of the training data, at the parameters in `mean`."""
+        return float(self._training_log_likelihoods([self._mean_draw]).sum())
+
+    @property
+    def n_parameters(self) -> int:
+        """Free parameters of the likelihood."""
+        k, d, model = self.model.n_states, self.data.n_features, self.model
+        emission = k * (d if model.symbols is None else len(model.symbols) - 1)
+        if model.emission == "gaussian":
+            emission += n_covariance_parameters(model.covariance, k, d)
+        return int(self._prior.moves.allowed.sum()) - (k + 1) + emission
+
+    @property
+    def bic(self) -> float:
+        """-2 `log_likelihood` + `n_parameters` log(observed steps). It is meant for EM's fit."""
+        n = np.sum(~np.isnan(self.data.values).all(axis=1))
+        return float(-2 * self.log_likelihood + self.n_parameters * np.log(max(n, 1)))
+
+    def overview(self) -> str:
+        draw = self._mean_draw
+        if "blocks" in draw:
+            title = "Means and standard deviations"
+            table = means_and_spreads(self._pooled_means, self.data.columns).rename_axis("state")
+        else:
+            name = "rates" if "rates" in draw else "emissions"
+            title, table = name.capitalize(), self.mean[name].to_pandas().map("{:.4g}".format)
+        transitions = (
+            self.mean["transitions"]
+            .to_pandas()
+            .to_string(max_rows=20, max_cols=20, float_format="{:.3f}".format)
+        )
+        return f"{title}\n{table.T.to_string(max_rows=40)}\n\nTransitions\n{transitions}"
+
+    def prepare(self, data: Any) -> Sequences:
+        return self.model.prepare(self.like(self.data, data))
+
+    @staticmethod
+    def like(training: Sequences, data: Any) -> Sequences:
+        if isinstance(data, pd.DataFrame) and set(training.columns) < set(data.columns):
+            data = (
+                data[training.columns] if not isinstance(training.columns, pd.RangeIndex) else data
+            )
+        data = Sequences.of(data).in_columns(training.columns)
+        return data if training.symbols is None else data.in_alphabet(training.symbols)
+
+    @classmethod
+    def arrange(cls, model: HMM, data: Sequences, posterior: Posterior) -> Posterior:
+        def ranks(means: Draw) -> np.ndarray:
+            if "emissions" in means:
+                return state_shares(_moves(means), data)
+            return -means["means" if "means" in means else "rates"][:, 0]
+
+        return arrange_labels(cls, posterior, ranks, label_classes(model, data))
+
+    @staticmethod
+    def similarities(first: xr.Dataset, second: xr.Dataset) -> np.ndarray:
+        """The overlap ∫ sqrt(p q) of two states' emissions."""
+        family = Gaussian if "blocks" in first else Poisson if "rates" in first else Categorical
+        pair = ({name: x[name].values for name in family.axes} for x in (first, second))
+        return np.exp(family.log_overlaps(*pair))
+
+    @cached_property
+    def _prior(self) -> Conjugate:
+        return self.model.prior()
+
+    def _filled(
+        self, data: Sequences, draws: list[Draw], threads: int | None = None
+    ) -> Iterator[tuple[Trellis, np.ndarray]]:
+        """For each draw, the trellis with its densities, and its log moves."""
+        with Workers(threads) as workers:
+            steps = Steps(data, self._prior, workers)
+            trellis = steps.trellis()
+            for draw in draws:
+                terms = self._prior.terms(draw | {"moves": _moves(draw)})
+                yield steps.fill(trellis, terms), terms.log_moves
+
+    def _probabilities(self, data: Any, recursion: Any, threads: int | None) -> pd.DataFrame:
+        data, draws, total = self.prepare(data), self._predictive(self.chains_used), 0.0
+        for trellis, moves in self._filled(data, draws, threads):
+            total += recursion(trellis, moves)
+        table = pd.DataFrame(trellis.timeline.by_step(total / len(draws)), data.index, copy=False)
+        return table.rename_axis(columns="state")
+
+    def _one_sequence(self, data: Any, purpose: str) -> Sequences:
+        data = self.prepare(data)
+        if len(data) > 1:
+            raise ValueError(f"{purpose} takes one sequence, not {len(data)}")
+        return replace(data, names=None)
+
+    def _last_states(self, data: Sequences, draws: list[Draw], threads: int | None) -> np.ndarray:
+        """The filter at the end of each sequence: (draw, sequence, state)."""
+        return np.array(
+            [
+                t.filter(moves)[:, t.timeline.place(data.starts[1:] - 1)].T
+                for t, moves in self._filled(data, draws, threads)
+            ]
+        )
+
+    def _log_densities(self, data: Sequences, given: Any, threads: int | None) -> np.ndarray:
+        draws, past = self._predictive(range(self.n_chains)), data.past if given is None else given
+        n_past = 0
+        if past is not None:
+            past, data = self._one_sequence(past, "given"), self._one_sequence(data, "given")
+            n_past, data = past.n_steps, past.followed_by(data)
+            data = self.model.prepare(data)
+        firsts, total = (
+            np.maximum(data.starts[:-1] - n_past, 0),
+            np.full(data.n_steps - n_past, -np.inf),
+        )
+        for trellis, moves in self._filled(data, draws, threads):
+            logs = trellis.timeline.by_step(trellis.score(moves))[n_past:]
+            if len(draws) == 1:
+                return logs
+            _running_sums(logs, firsts)
+            np.logaddexp(total, logs, out=total)
+        steps = np.diff(total, prepend=0)
+        steps[firsts] = total[firsts] - np.log(len(draws))
+        return steps
+
+    @property
+    def _units(self) -> Units:
+        """A list is scored by sequence, and a single sequence by step, given the earlier steps."""
+        return (
+            Units("x", "time", self.data.n_steps)
+            if len(self.data) == 1
+            else Units("x", "sequence", len(self.data))
+        )
+
+    def _training_log_likelihoods(self, draws: list[Draw]) -> np.ndarray:
+        data = self.data
+        logs = (t.timeline.by_step(t.score(moves)) for t, moves in self._filled(data, draws))
+        return np.array(
+            [x if len(data) == 1 else np.add.reduceat(x, data.starts[:-1]) for x in logs]
+        )
+
+    def _coordinates(self) -> dict[str, Any]:
+        data = self.data
+        names = dict.fromkeys(["state", "next_state"], np.arange(self.model.n_states))
+        names |= dict.fromkeys(["feature", "feature_2"], data.columns.rename(None))
+        others = {"symbol": data.symbols, "sequence": data.names, "time": data.steps.index}
+        return names | {axis: x.rename(None) for axis, x in others.items() if x is not None}
+
+    def _public(self, dataset: xr.Dataset) -> xr.Dataset:
+        return with_covariances(dataset) if "blocks" in dataset else dataset
+
+    def _unaligned(self, draws: xr.Dataset) -> xr.Dataset:
+        return as_visited(draws, draws["labels"]) if "labels" in draws else draws
+
+    def _monitored(self) -> list[Monitored]:
+        draws = self._parameter_draws
+        named = {str(name): draws[name] for name in self.posterior.means if name != "blocks"}
+        named |= {"variances": variances_of(draws)} if "blocks" in draws else {}
+        allowed = self._prior.moves.allowed
+        free = allowed & (allowed.sum(axis=1, keepdims=True) > 1) | (self.model.n_states == 1)
+        only = {"initial": free[0], "transitions": free[1:]}
+        return [
+            self._monitor(name, x, only.get(name))
+            for name, x in named.items()
+            if np.any(only.get(name, True))
+        ]

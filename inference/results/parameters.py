@@ -1,0 +1,117 @@
+"""What fits share whose draws are their parameters: all but LDA's."""
+
+from abc import abstractmethod
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from inference.results.base import Fit
+from inference.results.diagnostics import Monitored
+from inference.run import evenly
+
+Draw = dict[str, np.ndarray]
+
+_PREDICTIVE_DRAWS = 200
+_MOST_MONITORED = 200  # of each parameter
+
+
+class Units(NamedTuple):
+    """What ArviZ's pointwise log likelihood runs over."""
+
+    name: str
+    axis: str
+    size: int
+    weights: np.ndarray | None = None
+
+
+class ParameterFit(Fit):
+    """Predictions average over up to 200 draws."""
+
+    same_label = 0.9
+
+    @property
+    @abstractmethod
+    def _units(self) -> Units | None: ...
+
+    @abstractmethod
+    def _training_log_likelihoods(self, draws: list[Draw]) -> np.ndarray:
+        """(draw, unit)."""
+
+    @abstractmethod
+    def _unaligned(self, draws: xr.Dataset) -> xr.Dataset: ...
+
+    @property
+    def iterations(self) -> xr.Dataset:
+        """The parameters at the start (iteration 0) and after each step of EM."""
+        states = self.posterior.states
+        names = {
+            name: str(name).removeprefix("path_")
+            for name in states
+            if str(name).startswith("path_")
+        }
+        if not names:
+            raise ValueError("This fit kept no iterations. Use EM(keep_iterations=True)")
+        path = states[list(names)].rename(names).isel(chain=0)
+        return self._labelled(self._public(path)).assign_coords(
+            iteration=np.arange(path.sizes["iteration"])
+        )
+
+    @cached_property
+    def _mean_draw(self) -> Draw:
+        return {str(name): array.values for name, array in self._pooled_means.items()}
+
+    @cached_property
+    def _parameter_draws(self) -> xr.Dataset:
+        states = self.posterior.states
+        return states[[name for name in states if "draw" in states[name].dims]]
+
+    def _predictive(self, chains: Any) -> list[Draw]:
+        arrays = {str(name): self._parameter_draws[name].values for name in self.posterior.means}
+        draws = evenly(self._parameter_draws.sizes["draw"], _PREDICTIVE_DRAWS // len(chains))
+        return [
+            {name: x[chain, draw] for name, x in arrays.items()}
+            for chain in chains
+            for draw in draws
+        ]
+
+    def _draws(self, align: bool, n_bytes: float) -> dict[str, xr.Dataset]:
+        draws, units, names = self._parameter_draws, self._units, list(self.posterior.means)
+        if units and 32 * units.size * self.n_chains > max(n_bytes, 1e6):
+            units = None  # not even four draws a chain would fit
+        per_draw = sum(array.nbytes for array in self.mean.values()) + (
+            8 * units.size if units else 0
+        )
+        draws = draws.isel(
+            draw=evenly(draws.sizes["draw"], int(n_bytes / per_draw / self.n_chains))
+        )
+        draws = draws.assign_coords(chain=np.arange(self.n_chains), draw=draws["draw"].values)
+        groups = {"posterior": self._public((draws if align else self._unaligned(draws))[names])}
+        trace, shape = self.posterior.trace, (self.n_chains, draws.sizes["draw"])
+        statistics = trace.isel(draw=draws["draw"].values) if trace else xr.Dataset()
+        if units:
+            arrays = {str(name): draws[name].values for name in names}
+            each = [{name: x[place] for name, x in arrays.items()} for place in np.ndindex(shape)]
+            values = self._training_log_likelihoods(each).reshape(*shape, -1)
+            groups["log_likelihood"] = xr.Dataset(
+                {units.name: (("chain", "draw", units.axis), values)}, draws.coords
+            )
+            totals = values.sum(axis=2) if units.weights is None else values @ units.weights
+            statistics = statistics.assign(total_log_likelihood=(("chain", "draw"), totals))
+        if "diverging" in statistics:
+            statistics["diverging"] = statistics["diverging"].astype(bool)
+        return groups | {"sample_stats": statistics.assign_coords(draws.coords)}
+
+    def _monitor(self, name: str, draws: xr.DataArray, only: np.ndarray | None = None) -> Monitored:
+        """Up to 200 of a parameter's entries, or of those under the mask `only`, with their names."""
+        axes, names = draws.dims[2:], self._coordinates()
+        flat = draws.values.reshape(*draws.shape[:2], -1)
+        chosen = np.arange(flat.shape[2]) if only is None else np.flatnonzero(only)
+        chosen = chosen[evenly(len(chosen), _MOST_MONITORED)]
+        places = (
+            dict(zip(axes, np.unravel_index(chosen, draws.shape[2:]), strict=True)) if axes else {}
+        )
+        keys = zip(*(names[str(axis)][places[axis]] for axis in axes), strict=True)
+        rows = [f"{name}[{', '.join(map(str, key))}]" for key in keys] or [name]
+        return Monitored(flat[..., chosen], rows, places.get(self.label_axis))

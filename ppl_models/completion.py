@@ -1,0 +1,226 @@
+"""Matrix completion: users and items as points in one space (Salakhutdinov and Mnih, 2008).
+
+    for each user i:    u_i ~ Normal(m, I)               user_factors
+                        a_i ~ Normal(0, 1 / α)           user_bias
+                        λ_i ~ Gamma(ν, ν s)              1 / noise_variance
+    for each item j:    v_j ~ Normal(n, diag 1 / τ)      item_factors
+                        b_j ~ Normal(0, 1 / β)           item_bias
+    for each rating:    y ~ Normal(μ + a_i + b_j + u_i · v_j, 1 / λ_i)
+
+μ is the `offset`. The centres m and n are drawn like one more user and item about 0; they let an
+item's popularity go with its factors. α, β, τ_k and the noise level s have Gamma priors, so
+there is nothing to tune, and a dimension that is not needed shrinks away. This is factor analysis
+on the observed cells, with the items as its features. The Pyro sites are in standard units,
+(y - mean) / scale.
+"""
+
+from __future__ import annotations
+
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ppl_models.checks import real_number, set_fields, whole_number
+from ppl_models.data.ratings import Ratings
+from ppl_models.simulation import Simulation
+
+PRECISIONS = ("user_bias_precision", "item_bias_precision", "factor_precisions", "noise_precisions")
+POSITIVE = (*PRECISIONS, "noise_level")
+
+
+@dataclass(frozen=True)
+class MatrixCompletion:
+    """Each rating is an offset, two biases and a dot product, plus noise.
+
+    mean, scale: the ratings' units. Default: their mean and standard deviation, or 1 if constant.
+    offset_sd: the prior of the offset, in units of `scale`.
+    precision_shape, precision_rate: the Gamma prior of α, β and each τ_k, in those units.
+    noise_level: the mean of the exponential prior of s, a typical noise variance in those units.
+    noise_shape: ν, above 1. The larger it is, the more alike the users' noise is.
+    """
+
+    rank: int
+    _: KW_ONLY
+    mean: float | None = None
+    scale: float | None = None
+    offset_sd: float = 1.0
+    precision_shape: float = 1.0
+    precision_rate: float = 0.05
+    noise_level: float = 0.25
+    noise_shape: float = 3.0
+
+    def model(self, data: Any, marginal: bool = False, batch: Any = None) -> None:
+        """The Pyro model. `batch` picks ratings. Nothing is discrete, so `marginal` changes nothing."""
+        import pyro
+        import torch
+        from pyro.distributions import Gamma, Normal
+
+        from ppl_models.programs import row_plate
+
+        ratings = self.prepare(data)
+        model, zero = self.resolve(ratings), torch.zeros((), dtype=torch.float64)
+        precision = Gamma(zero + self.precision_shape, self.precision_rate)
+        alpha, beta = (pyro.sample(name, precision) for name in PRECISIONS[:2])
+        level = pyro.sample("noise_level", Gamma(zero + 1, 1 / self.noise_level))
+        tau = pyro.sample("factor_precisions", precision.expand([self.rank]).to_event(1))
+        offset = pyro.sample("standard_offset", Normal(zero, self.offset_sd))
+        m = pyro.sample("user_centre", Normal(zero, 1.0).expand([self.rank]).to_event(1))
+        n = pyro.sample("standard_item_centre", Normal(zero, tau.rsqrt()).to_event(1))
+
+        with pyro.plate("user", ratings.shape[0], dim=-1):
+            noise = pyro.sample(
+                "noise_precisions", Gamma(self.noise_shape, self.noise_shape * level)
+            )
+            a = pyro.sample("standard_user_bias", Normal(zero, alpha.rsqrt()))
+            u = pyro.sample("user_factors", Normal(m, 1.0).to_event(1))
+        with pyro.plate("item", ratings.shape[1], dim=-1):
+            b = pyro.sample("standard_item_bias", Normal(zero, beta.rsqrt()))
+            v = pyro.sample("standard_item_factors", Normal(n, tau.rsqrt()).to_event(1))
+
+        with row_plate("rating", len(ratings), batch) as picked:
+            i, j, y = (
+                torch.tensor(x[picked.numpy()])
+                for x in (ratings.rows, ratings.columns, ratings.values)
+            )
+            products = torch.linalg.vecdot(u.index_select(-2, i), v.index_select(-2, j))
+            signal = offset + a.index_select(-1, i) + b.index_select(-1, j) + products
+            pyro.sample(
+                "ratings",
+                Normal(
+                    model.mean + model.scale * signal,
+                    model.scale * noise.rsqrt().index_select(-1, i),
+                ),
+                obs=y,
+            )
+
+    def guide(self, data: Any, marginal: bool = False, batch: Any = None) -> None:
+        """Independent Normals on the unconstrained parameters."""
+        import pyro
+
+        from ppl_models.programs import sample_normal, torch_seeded
+
+        def sample(name: str, *shape: int, event_dim: int = 0) -> None:
+            def start() -> np.ndarray:
+                return torch_seeded().normal(name in POSITIVE, 0.1, shape)
+
+            sample_normal(name, start, self.support(name), event_dim)
+
+        n_users, n_items = self.prepare(data).shape
+        for name in (*PRECISIONS[:2], "noise_level", "standard_offset"):
+            sample(name)
+        for name in ("factor_precisions", "user_centre", "standard_item_centre"):
+            sample(name, self.rank, event_dim=1)
+        with pyro.plate("user", n_users, dim=-1):
+            sample("noise_precisions", n_users)
+            sample("standard_user_bias", n_users)
+            sample("user_factors", n_users, self.rank, event_dim=1)
+        with pyro.plate("item", n_items, dim=-1):
+            sample("standard_item_bias", n_items)
+            sample("standard_item_factors", n_items, self.rank, event_dim=1)
+
+    def simulate(
+        self,
+        n_users: int = 50,
+        n_items: int = 40,
+        observed: float = 0.5,
+        *,
+        seed: int | None = None,
+    ) -> Simulation:
+        """Draw `Ratings` for a random share `observed` of the cells. Unset units are 0 and 1."""
+        shape = whole_number("n_users", n_users), whole_number("n_items", n_items)
+        model, rng = self._with_defaults(0.0, 1.0), np.random.default_rng(seed)
+        n = max(round(real_number("observed", observed, 0, 1) * n_users * n_items), 1)
+        rows, columns = np.unravel_index(
+            np.sort(rng.choice(n_users * n_items, n, replace=False)), shape
+        )
+        truth = model.parameters(self.draw_sites(shape, rng))
+        values = rng.normal(signal(truth, rows, columns), np.sqrt(truth["noise_variance"][rows]))
+        return Simulation(
+            Ratings.from_positions(rows, columns, values, *map(pd.RangeIndex, shape)), truth
+        )
+
+    def draw_sites(self, shape: tuple[int, int], rng: np.random.Generator) -> dict[str, Any]:
+        """From the prior."""
+        precisions = rng.gamma(self.precision_shape, 1 / self.precision_rate, 2 + self.rank).clip(
+            1e-100
+        )
+        level = rng.exponential(self.noise_level)
+        noise = rng.gamma(self.noise_shape, 1 / (self.noise_shape * level), shape[0])
+        alpha, beta, tau, *_ = values = *precisions[:2], precisions[2:], noise, level
+        m, n = rng.standard_normal(self.rank), rng.normal(0, tau**-0.5)
+        return dict(zip(POSITIVE, values, strict=True)) | {
+            "standard_offset": rng.normal(0, self.offset_sd, ()),
+            "standard_user_bias": rng.normal(0, alpha**-0.5, shape[0]),
+            "user_centre": m,
+            "standard_item_centre": n,
+            "user_factors": rng.normal(m, 1, (shape[0], self.rank)),
+            "standard_item_bias": rng.normal(0, beta**-0.5, shape[1]),
+            "standard_item_factors": rng.normal(n, tau**-0.5, (shape[1], self.rank)),
+        }
+
+    def parameters(self, sites: dict[str, Any]) -> dict[str, np.ndarray]:
+        """From the sites of a resolved model to the data's units."""
+        scale = self.scale or 1.0
+        values = {
+            "offset": self.mean + scale * sites["standard_offset"],
+            "user_bias": scale * sites["standard_user_bias"],
+            "item_bias": scale * sites["standard_item_bias"],
+            "user_factors": sites["user_factors"],
+            "item_factors": scale * sites["standard_item_factors"],
+            "user_centre": sites["user_centre"],
+            "item_centre": scale * sites["standard_item_centre"],
+            "noise_variance": scale**2 / sites["noise_precisions"],
+            "noise_level": scale**2 * sites["noise_level"],
+            "user_bias_variance": scale**2 / sites["user_bias_precision"],
+            "item_bias_variance": scale**2 / sites["item_bias_precision"],
+            "item_covariance": np.diag(scale**2 / sites["factor_precisions"]),
+        }
+        return {name: np.asarray(x) for name, x in values.items()}
+
+    def prepare(self, data: Any) -> Ratings:
+        """The data as the checked container that engines take."""
+        return Ratings.of(data)
+
+    def resolve(self, data: Any) -> MatrixCompletion:
+        """A copy with every default made explicit for this data."""
+        values = self.prepare(data).values
+        if self.mean is not None and self.scale is not None:
+            return self
+        return self._with_defaults(values.mean(), values.std() if np.ptp(values) else 1.0)
+
+    @staticmethod
+    def support(site: str) -> Any:
+        from torch.distributions import constraints
+
+        return constraints.positive if site in POSITIVE else constraints.real
+
+    def __post_init__(self) -> None:
+        positive = ("offset_sd", "precision_shape", "precision_rate", "noise_level")
+        set_fields(
+            self,
+            rank=whole_number("rank", self.rank, 1, 1000),
+            noise_shape=real_number("noise_shape", self.noise_shape, 1.01),
+            mean=None if self.mean is None else real_number("mean", self.mean, -np.inf),
+            scale=None if self.scale is None else real_number("scale", self.scale, 1e-150),
+            **{name: real_number(name, getattr(self, name), 1e-6) for name in positive},
+        )
+
+    def _with_defaults(self, mean: float, scale: float) -> MatrixCompletion:
+        return replace(
+            self, mean=mean if self.mean is None else self.mean, scale=self.scale or scale
+        )
+
+
+def signal(parameters: dict[str, np.ndarray], rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """The ratings of these cells, without their noise."""
+    products = np.einsum(
+        "nk,nk->n", parameters["user_factors"][rows], parameters["item_factors"][columns]
+    )
+    return (
+        parameters["offset"]
+        + parameters["user_bias"][rows]
+        + parameters["item_bias"][columns]
+        + products
+    )

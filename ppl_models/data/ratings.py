@@ -1,0 +1,218 @@
+"""Ratings: the observed cells of a matrix of users by items."""
+
+from os import PathLike
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from ppl_models.data.splitting import held_out_rows
+from ppl_models.data.table import Table
+
+_LARGEST = 1e150
+
+
+class Ratings:
+    """`Ratings(users, items, values)` has an entry in each for every rating.
+
+    Ids are of one type on each side. A pair may be rated twice. A NaN value is no rating.
+
+    user_ids, item_ids: the distinct ids.   rows, columns: each rating's places in those.
+    """
+
+    user_ids: pd.Index
+    item_ids: pd.Index
+    rows: np.ndarray
+    columns: np.ndarray
+    values: np.ndarray
+
+    def __init__(self, users: Any, items: Any, values: Any) -> None:
+        users, items = checked_ids("user", users), checked_ids("item", items)
+        table = Table.of(values if len(users) or np.size(values) else [np.nan])
+        if not (len(users) == len(items) == len(table) == table.values.size or len(users) == 0):
+            raise ValueError(
+                f"users, items and values have {len(users)}, {len(items)} and {table.values.size} entries"
+            )
+        rated = ~np.isnan(table.values[: len(users), 0])
+        (rows, user_ids), (columns, item_ids) = (
+            x[rated].factorize(sort=True) for x in (users, items)
+        )
+        self._set(rows, columns, table.values[: len(users), 0][rated], user_ids, item_ids)
+
+    @classmethod
+    def from_positions(
+        cls,
+        rows: np.ndarray,
+        columns: np.ndarray,
+        values: np.ndarray,
+        user_ids: pd.Index,
+        item_ids: pd.Index,
+    ) -> Self:
+        """From each rating's places among these ids, of which some may have no rating."""
+        ratings = cls.__new__(cls)
+        ratings._set(rows, columns, values, user_ids, item_ids)
+        return ratings
+
+    @classmethod
+    def of(cls, data: Any) -> "Ratings":
+        """From a matrix with NaN, a sparse matrix's stored cells, or a table of users, items and ratings."""
+        from ppl_models.data.rating_files import named_columns
+
+        if isinstance(data, Ratings):
+            return data
+        if sparse.issparse(data):
+            cells = data.tocoo()
+            values = Table.of(np.append(cells.data, 0)).values[:-1, 0]
+            rated = ~np.isnan(values)
+            return cls.from_positions(
+                cells.row[rated], cells.col[rated], values[rated], *map(pd.RangeIndex, cells.shape)
+            )
+        if isinstance(data, pd.DataFrame) and (names := named_columns(data)):
+            return cls(*(data[name] for name in names))
+        try:
+            table = Table.of(data)
+        except TypeError as error:
+            raise TypeError(
+                f"{error}. For a list of ratings, use Ratings(users, items, values)"
+            ) from None
+        if (
+            table.complete
+            and table.n_features == 3
+            and len(table) > 10
+            and _lists_pairs(table.values)
+        ):
+            raise ValueError(
+                "This looks like a list of (user, item, rating), and would be read as a matrix of "
+                "3 items. Use Ratings(users, items, values)"
+            )
+        if table.index.has_duplicates:
+            raise ValueError(f"Two rows are called {table.index[table.index.duplicated()][0]!r}")
+        rows, columns = np.nonzero(~np.isnan(table.values))
+        ids = checked_ids("user", table.index), checked_ids("item", table.columns)
+        return cls.from_positions(rows, columns, table.values[rows, columns], *ids)
+
+    @classmethod
+    def read(
+        cls, path: str | PathLike[str], columns: Any = None, encoding: str = "utf-8"
+    ) -> "Ratings":
+        """From a CSV file with a row for each rating. `columns` names its user, item and rating."""
+        from ppl_models.data.rating_files import read_ratings
+
+        return read_ratings(path, columns, encoding)
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __repr__(self) -> str:
+        return f"Ratings: {len(self):,}, by {self.shape[0]:,} users of {self.shape[1]:,} items"
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.user_ids), len(self.item_ids)
+
+    @property
+    def users(self) -> pd.Index:
+        """The user of each rating."""
+        return self.user_ids[self.rows]
+
+    @property
+    def items(self) -> pd.Index:
+        """The item of each rating."""
+        return self.item_ids[self.columns]
+
+    def select(self, ratings: Any) -> "Ratings":
+        """The ratings at these positions, or under this mask, with only their own ids."""
+        (rows, users), (columns, items) = (
+            pd.factorize(x[ratings], sort=True) for x in (self.rows, self.columns)
+        )
+        return self.from_positions(
+            rows, columns, self.values[ratings], self.user_ids[users], self.item_ids[items]
+        )
+
+    def split(self, test: float = 0.1, seed: int | None = None) -> tuple["Ratings", "Ratings"]:
+        """Training and test ratings, at random. `test` is the share that is held out."""
+        held_out = held_out_rows(len(self), test, seed)
+        return self.select(~held_out), self.select(held_out)
+
+    def _set(
+        self,
+        rows: np.ndarray,
+        columns: np.ndarray,
+        values: np.ndarray,
+        user_ids: pd.Index,
+        item_ids: pd.Index,
+    ) -> None:
+        if not len(values):
+            raise ValueError("There are no ratings")
+        if not np.abs(values).max() < _LARGEST:
+            raise ValueError(f"Rating {np.abs(values).argmax()} is too large; rescale the ratings")
+        for places, ids in ((rows, user_ids), (columns, item_ids)):  # kernels trust them
+            if places.shape != values.shape or places.min() < 0 or places.max() >= len(ids):
+                raise ValueError("The ratings' places do not fit their ids")
+        self.user_ids, self.item_ids = user_ids.rename("user"), item_ids.rename("item")
+        self.rows, self.columns, self.values = (
+            rows.astype(np.int32),
+            columns.astype(np.int32),
+            values.astype(np.float64),
+        )
+        for array in (self.rows, self.columns, self.values):
+            array.flags.writeable = False
+
+
+def _lists_pairs(values: np.ndarray) -> bool:
+    """Whether two columns of whole numbers give nearly every row a pair of its own."""
+    pairs = values[:, :2]
+    return bool((pairs % 1 == 0).all() and len(np.unique(pairs, axis=0)) > 0.9 * len(pairs))
+
+
+def kind_of(ids: pd.Index) -> str:
+    kind = str(pd.api.types.infer_dtype(ids))
+    return {"string": "strings", "integer": "integers", "datetime64": "dates"}.get(
+        kind, f"of {kind} type"
+    )
+
+
+def checked_ids(side: str, ids: Any) -> pd.Index:
+    """Ids of one type. Whole floats, which pandas makes of integers, become integers."""
+    if not pd.api.types.is_list_like(ids):
+        ids = [ids]
+    if hasattr(ids, "detach"):
+        ids = ids.numpy()
+    if getattr(ids, "ndim", 1) != 1:
+        raise ValueError(f"{side} ids must be a vector, not of shape {ids.shape}")
+    index = pd.Index(ids, tupleize_cols=False)
+    if isinstance(index, pd.CategoricalIndex):
+        index = pd.Index(np.asarray(index))
+    if index.hasnans:
+        raise ValueError(f"Entry {index.isna().argmax()} has no {side} id")
+    index = index.infer_objects()
+    if (
+        index.dtype.kind in "iuf"
+        and (index % 1 == 0).all()
+        and np.abs(index.to_numpy()).max(initial=0) < 2**63
+    ):
+        return index.astype(np.int64)
+    if (
+        index.dtype == object
+        and len(kinds := {type(x): x for x in index}) > 1
+        and kind_of(index) != "strings"
+    ):
+        first, second = list(kinds.values())[:2]
+        raise TypeError(f"{side} ids must be of one type, but there are {first!r} and {second!r}")
+    return index
+
+
+def places_of(side: str, ids: Any, known: pd.Index) -> np.ndarray:
+    """Where each id stands among those known, or -1."""
+    index = checked_ids(side, ids)
+    if (
+        len(index)
+        and kind_of(index) != kind_of(known)
+        and not {index.dtype.kind, known.dtype.kind} <= set("iuf")
+    ):
+        raise TypeError(
+            f"The {side} id {index.tolist()[0]!r} is of the wrong type: the fit's {side} ids are "
+            f"{kind_of(known)}, such as {known[:1].tolist()[0]!r}"
+        )
+    return known.get_indexer(index)

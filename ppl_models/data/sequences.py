@@ -1,0 +1,269 @@
+"""One or several sequences in time, with gaps."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from ppl_models.data.splitting import held_out_rows
+from ppl_models.data.table import Table, new_rows
+
+_LARGEST = 1e100  # a density's exponent stays a float
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Sequences:
+    """Build one with `Sequences.of`.
+
+    steps: a row for each step, with the sequences end to end. A symbol is held as its number.
+    starts: sequence i is the rows from starts[i] up to starts[i + 1].
+    names: of the sequences; None for a single one that did not come in a list.
+    symbols: the alphabet; None for numbers.
+    states: each step's state where it is known, and else -1.
+    past: what came just before, for the later part of a `split`.
+    """
+
+    steps: Table
+    starts: np.ndarray
+    names: pd.Index | None = None
+    symbols: pd.Index | None = None
+    states: np.ndarray | None = None
+    past: "Sequences | None" = None
+
+    @classmethod
+    def of(cls, data: Any, states: Any = None) -> "Sequences":
+        """From an array, Series, DataFrame or string, time first; or a list or dict of them.
+
+        states: laid out like `data`, with a state's number at each step where it is known, and
+            None, NaN or -1 elsewhere.
+        """
+        if not isinstance(data, Sequences):
+            names, parts = _parts(data)
+            starts = np.cumsum([0, *map(len, parts)])
+            if (lengths := np.diff(starts)).min() == 0:
+                which = "The sequence" if names is None else f"Sequence {names[lengths.argmin()]}"
+                raise ValueError(f"{which} is empty")
+            steps, symbols = _as_numbers(_joined(parts))
+            data = cls(steps, starts, names, symbols)
+            if not (np.fmax.reduce(np.abs(steps.values), axis=None, initial=0) < _LARGEST):
+                data.refuse(np.abs(steps.values) >= _LARGEST, "that is too large. Rescale the data")
+        return data if states is None else data._with_states(cls.of(states))
+
+    def __len__(self) -> int:
+        return len(self.starts) - 1
+
+    def __repr__(self) -> str:
+        kind = (
+            f"{self.n_features:,} columns"
+            if self.symbols is None
+            else f"{len(self.symbols):,} symbols"
+        )
+        gaps = f", {n:,} missing cells" if (n := np.isnan(self.values).sum()) else ""
+        return f"Sequences: {len(self):,}, with {self.n_steps:,} steps, {kind}{gaps}"
+
+    @property
+    def values(self) -> np.ndarray:
+        return self.steps.values
+
+    @property
+    def columns(self) -> pd.Index:
+        return self.steps.columns
+
+    @property
+    def n_features(self) -> int:
+        return self.steps.n_features
+
+    @property
+    def n_steps(self) -> int:
+        return int(self.starts[-1])
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return np.diff(self.starts)
+
+    @cached_property
+    def index(self) -> pd.Index:
+        """Each step's label: its time, after its sequence's name if there is a list."""
+        if self.names is None:
+            return self.steps.index
+        if self.steps.has_row_labels:
+            codes, times = self.steps.index.factorize()
+        else:
+            codes = np.arange(self.n_steps) - np.repeat(self.starts[:-1], self.lengths)
+            times = pd.RangeIndex(self.lengths.max())
+        return pd.MultiIndex(
+            [self.names, times],
+            [np.repeat(np.arange(len(self)), self.lengths), codes],
+            names=["sequence", self.steps.index.name or "time"],
+            verify_integrity=False,
+        )
+
+    def refuse(self, bad: np.ndarray, advice: str) -> None:
+        """Raise an error that names the first cell under the (step, column) mask, if there is one."""
+        if bad.any():
+            step, column = np.unravel_index(bad.argmax(), bad.shape)
+            where = f", column {self.columns[column]!r}," if self.n_features > 1 else ""
+            raise ValueError(
+                f"{self.describe(step)}{where} is {self.values[step, column]:g}: {advice}"
+            )
+
+    def describe(self, step: Any) -> str:
+        label = self.index[step]
+        return f"Step {label}" if self.names is None else f"Step {label[1]} of sequence {label[0]}"
+
+    def in_alphabet(self, symbols: Any = None) -> Self:
+        """As symbols: from these, or else from those that it has."""
+        if self.n_features > 1:
+            raise ValueError(
+                f"Symbols come in one column, not {self.n_features}. Give several sequences as a list"
+            )
+        codes, own = self.values[:, 0], self.symbols
+        if own is None:
+            self.refuse(
+                self.values - np.floor(self.values) > 0, "a symbol is text or a whole number"
+            )
+            codes, numbers = pd.factorize(codes, sort=True)
+            own = pd.Index(numbers.astype(np.int64))
+        elif symbols is None or own.equals(pd.Index(symbols)):
+            return self
+        else:
+            codes = np.nan_to_num(codes, nan=-1).astype(np.intp)
+        symbols = own if symbols is None else pd.Index(symbols)
+        if not len(symbols):
+            raise ValueError("The sequence has no observed symbol")
+        places = np.append(symbols.get_indexer(own), np.nan)[codes]
+        if (places < 0).any():
+            step = np.argmax(places < 0)
+            raise ValueError(
+                f"{self.describe(step)} has the symbol {own.tolist()[codes[step]]!r}, which is not in "
+                f"the alphabet {symbols.tolist()!r:.80}. Declare all symbols with HMM(symbols=...)"
+            )
+        return replace(self, steps=replace(self.steps, values=places[:, None]), symbols=symbols)
+
+    def in_columns(self, columns: pd.Index) -> Self:
+        """With the columns of a fit."""
+        if len(columns) == 1 and self.n_features == 1:
+            return replace(self, steps=replace(self.steps, columns=columns))
+        found = new_rows(pd.DataFrame(self.values, columns=self.columns, copy=False), columns)
+        return replace(self, steps=replace(self.steps, values=found.values, columns=columns))
+
+    def select(self, sequences: Any) -> Self:
+        """The sequences at these positions, or under this mask."""
+        chosen = np.atleast_1d(np.arange(len(self))[sequences])
+        lengths = self.lengths[chosen]
+        starts = np.append(0, lengths.cumsum())
+        rows = np.arange(starts[-1]) + np.repeat(self.starts[chosen] - starts[:-1], lengths)
+        return self.cut(rows, starts, None if self.names is None else self.names[chosen])
+
+    def cut(self, rows: Any, starts: np.ndarray, names: pd.Index | None = None) -> Self:
+        """These rows, as sequences with these starts."""
+        states = None if self.states is None else self.states[rows]
+        return replace(
+            self,
+            steps=self.steps.select(rows),
+            starts=starts,
+            names=names,
+            states=states,
+            past=None,
+        )
+
+    def followed_by(self, later: "Sequences") -> "Sequences":
+        """One sequence from two, without their labels."""
+        parts = self, later
+        states = np.concatenate(
+            [np.full(x.n_steps, -1) if x.states is None else x.states for x in parts]
+        )
+        joined = Sequences.of(np.vstack([x.values for x in parts]))
+        return replace(joined, symbols=self.symbols, states=states if states.max() >= 0 else None)
+
+    def split(self, test: float = 0.1, seed: int | None = None) -> tuple[Self, Self]:
+        """Training and test sequences, at random. A single sequence is split in time order."""
+        if len(self) > 1:
+            held_out = held_out_rows(len(self), test, seed)
+            return self.select(~held_out), self.select(held_out)
+        n_test = int(held_out_rows(self.n_steps, test, seed).sum())
+        n_train = self.n_steps - n_test
+        train = self.cut(slice(n_train), np.array([0, n_train]))
+        return train, replace(self.cut(slice(n_train, None), np.array([0, n_test])), past=train)
+
+    def _with_states(self, states: "Sequences") -> Self:
+        if states.symbols is not None or states.n_features > 1:
+            raise ValueError("states must be one state's number, or a gap, for each step")
+        if not np.array_equal(states.starts, self.starts):
+            raise ValueError(
+                f"states has lengths {states.lengths.tolist()!r:.60} but the data has "
+                f"{self.lengths.tolist()!r:.60}"
+            )
+        if (
+            states.steps.has_row_labels
+            and self.steps.has_row_labels
+            and not states.index.equals(self.index)
+        ):
+            raise ValueError("states must have the same index as the data")
+        values = np.nan_to_num(states.values, nan=-1)
+        states.refuse((values % 1 > 0) | (values < -1), "states are numbered from 0")
+        return replace(self, states=values[:, 0].astype(np.int64))
+
+
+def _parts(data: Any) -> tuple[pd.Index | None, list[Any]]:
+    """The names of the sequences, and each as an array or a pandas object."""
+    names: Any = None
+    if isinstance(data, Mapping):
+        names, data = pd.Index(list(data), tupleize_cols=False), list(data.values())
+    elif getattr(data, "ndim", 0) == 3 or (
+        isinstance(data, list | tuple) and len(data) and pd.api.types.is_list_like(data[0])
+    ):
+        names = pd.RangeIndex(len(data))
+    if names is not None and not len(names):
+        raise ValueError("There are no sequences")
+    return names, [_sequence(part) for part in ([data] if names is None else data)]
+
+
+def _sequence(data: Any) -> Any:
+    if (
+        (type(data) is np.ndarray
+        and data.ndim in (1, 2))
+        or isinstance(data, pd.Series | pd.DataFrame)
+    ):
+        return data
+    if isinstance(data, pd.Categorical):
+        return pd.Series(data)
+    if isinstance(data, str | list | tuple | range):
+        return np.array(list(data), object)
+    return Table.of(data).dense().values
+
+
+def _joined(parts: list[Any]) -> Any:
+    if len(parts) == 1:
+        return parts[0]
+    if len({part.shape[1:] or (1,) for part in parts}) > 1:
+        raise ValueError("The sequences differ in their numbers of columns")
+    if all(isinstance(part, np.ndarray) for part in parts):
+        flat = len({part.ndim for part in parts}) == 1
+        return np.concatenate(parts if flat else [part.ravel() for part in parts])
+    frames = [pd.DataFrame(part) for part in parts]
+    if frames[0].shape[1] == 1:
+        frames = [frame.set_axis(frames[0].columns, axis=1) for frame in frames]
+    if any(set(frame.columns) != set(frames[0].columns) for frame in frames):
+        raise ValueError("The sequences differ in the names of their columns")
+    return pd.concat(frames)
+
+
+def _as_numbers(steps: Any) -> tuple[Table, pd.Index | None]:
+    """The steps as a table, and the alphabet if they are text or categories."""
+    if isinstance(steps, np.ndarray) and steps.dtype.kind in "biuf":
+        return Table.of(steps), None
+    frame, symbols = pd.DataFrame(steps).infer_objects(), None
+    if frame.shape[1] == 1:
+        column = frame.iloc[:, 0]
+        kind = pd.api.types.infer_dtype(column, skipna=True)
+        if kind in ("string", "categorical"):
+            categories = pd.Categorical(column)
+            frame, symbols = frame.astype(object), pd.Index(categories.categories.tolist())
+            frame.isetitem(0, np.where(categories.codes < 0, np.nan, categories.codes))
+        elif kind in ("integer", "floating", "mixed-integer-float", "boolean"):
+            frame = frame.astype("Float64")
+    return replace(Table.of(frame), has_row_labels=not isinstance(steps, np.ndarray)), symbols

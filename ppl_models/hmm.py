@@ -1,0 +1,384 @@
+"""The hidden Markov model.
+
+    π ~ Dirichlet(initial_concentration)                              initial      (K,)
+    for each state k:     A_k ~ Dirichlet(concentration + stickiness at k)   transitions  (K, K)
+                          φ_k ~ the emission's conjugate prior
+    for each sequence:    z_0 ~ Categorical(π),  z_t ~ Categorical(A_z_t-1)   state_t
+                          x_t ~ emission(φ_z_t)                               x_t
+
+Part of a Dirichlet, renormalised, is again a Dirichlet. So where moves are forbidden, the site is
+`free_transitions` or `free_initial` over all moves, and the forbidden ones are then taken out.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, fields, replace
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ppl_models.checks import numbers, per_feature, real_number, set_fields, whole_number
+from ppl_models.data.sequences import Sequences
+from ppl_models.emissions.base import Emission, Parameters
+from ppl_models.emissions.categorical import Categorical
+from ppl_models.emissions.gaussian import Gaussian
+from ppl_models.emissions.poisson import Poisson
+from ppl_models.gmm import GaussianMixture
+from ppl_models.maths.dirichlet import DirichletRows
+from ppl_models.maths.hmm_step import Conjugate, Steps
+from ppl_models.maths.normal_wishart import to_matrices
+from ppl_models.maths.random import draw_paths
+from ppl_models.maths.workers import Workers
+from ppl_models.simulation import Simulation
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+_OPTIONS = {
+    "gaussian": ("covariance", "mean", "mean_count", "dof", "scale"),
+    "poisson": ("rate_mean", "rate_shape"),
+    "categorical": ("symbols", "symbol_concentration"),
+}
+_MOVES = {"initial": slice(1), "transitions": slice(1, None)}
+
+
+@dataclass(frozen=True)
+class HMM:
+    """A hidden state moves from step to step, and emits each observation. NaN or None is a gap.
+
+    emission: "gaussian", "poisson" or "categorical".
+    concentration: prior count of each transition.
+    stickiness: a further prior count for staying in a state.
+    forbidden: (from, to) pairs of states that never follow each other.
+    initial_concentration: prior count of each first state; one number or K. 0 forbids a start.
+    covariance, mean, mean_count, dof, scale: for Gaussians, as in `GaussianMixture`.
+    rate_mean, rate_shape: the Gamma prior of Poisson rates. Default mean: the data's.
+    symbols: the alphabet, or its size for 0, 1, .... Default: the symbols in the data.
+    symbol_concentration: prior count of each symbol. Default 20 / M, within 0.01 to 1.
+    """
+
+    n_states: int
+    emission: str = "gaussian"
+    _: KW_ONLY
+    concentration: float = 1.0
+    stickiness: float = 0.0
+    forbidden: Sequence[tuple[int, int]] = ()
+    initial_concentration: float | Sequence[float] = 1.0
+    covariance: str = "full"
+    mean: float | Sequence[float] | None = None
+    mean_count: float = 0.01
+    dof: float | None = None
+    scale: float | Sequence[float] | None = None
+    rate_mean: float | Sequence[float] | None = None
+    rate_shape: float = 1.0
+    symbols: Any = None
+    symbol_concentration: float | None = None
+
+    def model(self, data: Any, marginal: bool = False, batch: Any = None) -> None:
+        """The Pyro model. `marginal` sums the states out; `batch` picks sequences of the data."""
+        import pyro
+        import torch
+        from pyro.distributions import Categorical
+
+        from ppl_models.maths.chain_gradient import log_likelihood
+        from ppl_models.maths.distributions import Dirichlet
+        from ppl_models.programs import pick, row_plate
+
+        whole = self.prepare(data)
+        prior, data = self.resolve(whole).prior(), whole if batch is None else whole.select(batch)
+        counts = torch.tensor(np.where(prior.moves.allowed, prior.moves.concentration, 1.0))
+        first, rest = self._move_sites()
+
+        states = pyro.plate("state", self.n_states, dim=-1)
+        sites = {first: pyro.sample(first, Dirichlet(counts[0]))}
+        with states:
+            sites[rest] = pyro.sample(rest, Dirichlet(counts[1:]))
+        sites |= prior.emission.sample_prior(states)
+        log_moves, values = self.log_moves(sites), torch.tensor(data.values)
+
+        if marginal:
+            total = log_likelihood(data, log_moves, prior.emission.log_densities(sites, values))
+            pyro.factor("x", total[..., None] * len(whole) / len(data))
+            return
+        with row_plate("sequence", len(whole), batch):
+            state = torch.full((len(data),), -1)  # row 0 of log_moves is the initial distribution
+            for t in pyro.markov(range(data.lengths.max())):
+                steps = data.starts[:-1] + np.minimum(t, data.lengths - 1)
+                with pyro.poutine.mask(mask=torch.tensor(t < data.lengths)):
+                    state = pyro.sample(
+                        f"state_{t}", Categorical(logits=pick(log_moves, state + 1, 1))
+                    )
+                    prior.emission.observe(f"x_{t}", sites, state, values[steps])
+                    if data.states is not None:
+                        known = torch.tensor(data.states[steps])
+                        pyro.factor(f"known_{t}", ((known < 0) | (state == known)).double().log())
+
+    def guide(self, data: Any, marginal: bool = False, batch: Any = None) -> None:
+        """Independent Normals on the unconstrained parameters; given those, the exact p(z | x)."""
+        import pyro
+        import torch
+        from pyro.distributions import Categorical
+
+        from ppl_models.maths.chain_gradient import log_filter
+        from ppl_models.programs import pick, row_plate, sample_normal, torch_seeded
+
+        whole = self.prepare(data)
+        model = self.resolve(whole)
+        prior = model.prior()
+
+        @cache
+        def start() -> Parameters:
+            return model.to_sites(random_parameters(prior, whole, torch_seeded()))
+
+        def sample(name: str) -> Tensor:
+            return sample_normal(name, lambda: start()[name], self.support(name), event_dim=1)
+
+        (first, rest), states = self._move_sites(), pyro.plate("state", self.n_states, dim=-1)
+        sites = {first: sample(first)}
+        with states:
+            sites[rest] = sample(rest)
+        sites |= prior.emission.sample_guide(states, sample)
+        if marginal:
+            return
+
+        data, log_moves = whole if batch is None else whole.select(batch), self.log_moves(sites)
+        densities = prior.emission.log_densities(sites, torch.tensor(data.values))
+        filtered, into = log_filter(data, log_moves, densities), log_moves[..., 1:, :].mT.detach()
+        with row_plate("sequence", len(whole), batch):
+            state = torch.zeros(len(data), dtype=torch.long)
+            for t in reversed(range(data.lengths.max())):  # backward sampling
+                logits = filtered[..., data.starts[:-1] + np.minimum(t, data.lengths - 1), :]
+                goes_on = torch.tensor(t + 1 < data.lengths)[:, None]
+                logits = logits + pick(into, state, 1).where(goes_on, 0.0)
+                with pyro.poutine.mask(mask=torch.tensor(t < data.lengths)):
+                    state = pyro.sample(f"state_{t}", Categorical(logits=logits))
+
+    def simulate(
+        self,
+        n_steps: int | Sequence[int] = 100,
+        n_features: int | None = None,
+        *,
+        seed: int | None = None,
+    ) -> Simulation:
+        """Draw a sequence; or a list of them, for a list of lengths.
+
+        Unset priors are those for Gaussian data of mean 0 and variance 1, counts of mean 10, or
+        2 K symbols. The truth has the parameters, and the `states` of all steps end to end.
+        """
+        lengths = [whole_number("n_steps", n) for n in np.atleast_1d(n_steps).tolist()]
+        if n_features is None:
+            vectors = (x for x in (self.mean, self.scale, self.rate_mean) if isinstance(x, tuple))
+            n_features = len(next(vectors, [0]))
+        ones = np.ones(whole_number("n_features", n_features))
+        model = self._with_defaults(
+            ones * (10 * (self.emission == "poisson")), ones, range(2 * self.n_states)
+        )
+        rng, prior, starts = np.random.default_rng(seed), model.prior(), np.cumsum([0, *lengths])
+        parameters = prior.draw(rng)
+        states = draw_paths(rng, parameters["moves"], starts)
+        values = prior.emission.emit(parameters, states, rng)
+        if self.emission == "categorical":
+            values = np.array(model.symbols)[values[:, 0]]
+        truth = split_moves(parameters) | {"states": states}
+        if "blocks" in truth:
+            truth["covariances"] = to_matrices(truth.pop("blocks"))
+        return Simulation(np.split(values, starts[1:-1]) if np.ndim(n_steps) else values, truth)
+
+    def prepare(self, data: Any) -> Sequences:
+        """The data as the checked container that engines take."""
+        data = Sequences.of(data)
+        if self.emission == "categorical":
+            data = data.in_alphabet(self.symbols)
+        elif data.symbols is not None:
+            raise TypeError(
+                f"The data holds symbols, such as {data.symbols[0]!r}. Use "
+                'emission="categorical", or give numbers'
+            )
+        elif self.emission == "poisson":
+            whole = np.floor(data.values)
+            data.refuse((whole < 0) | (data.values > whole), "counts are whole and not negative")
+        if data.states is not None:
+            self._check_known_states(data)
+        return data
+
+    def resolve(self, data: Any) -> HMM:
+        """A copy with every default made explicit for this data."""
+        data = self.prepare(data)
+        unset = {
+            "gaussian": (self.mean, self.scale),
+            "poisson": (self.rate_mean,),
+            "categorical": (),
+        }
+        ones = np.ones(data.n_features)
+        mean, variance = data.steps.moments if None in unset[self.emission] else (ones, ones)
+        return self._with_defaults(mean, variance, data.symbols)
+
+    def prior(self) -> Conjugate:
+        """The prior of a resolved model."""
+        ones, emission = np.ones((self.n_states, 1)), self.emission
+        family: Emission
+        if emission == "gaussian":
+            family = Gaussian(self.mixture().prior())
+        elif emission == "poisson":
+            rate = ones * self.rate_shape / np.array(self.rate_mean)
+            family = Poisson(np.full(rate.shape, self.rate_shape), rate)
+        else:
+            family = Categorical(
+                DirichletRows(ones * np.full(len(self.symbols), self.symbol_concentration))
+            )
+        return Conjugate(self.moves_prior(), family)
+
+    def moves_prior(self) -> DirichletRows:
+        """Row 0 is for the initial distribution, and the rest for the transitions."""
+        transitions = self.concentration + self.stickiness * np.eye(self.n_states)
+        for pair in self.forbidden:
+            transitions[pair] = 0
+        return DirichletRows(
+            np.vstack([np.full(self.n_states, self.initial_concentration), transitions])
+        )
+
+    def mixture(self) -> GaussianMixture:
+        """The mixture whose components are the Gaussian emissions."""
+        return GaussianMixture(self.n_states, **{n: getattr(self, n) for n in _OPTIONS["gaussian"]})
+
+    @staticmethod
+    def support(site: str) -> Any:
+        from torch.distributions import constraints
+
+        if site.endswith((*_MOVES, "emissions")):
+            return constraints.simplex
+        return constraints.positive if site == "rates" else GaussianMixture.support(site)
+
+    def log_moves(self, sites: dict[str, Tensor]) -> Tensor:
+        """From the Pyro sites: log π above log A."""
+        import torch
+
+        logs = torch.cat([torch.atleast_2d(sites[name]) for name in self._move_sites()], -2).log()
+        return logs.masked_fill(torch.tensor(~self.moves_prior().allowed), -np.inf).log_softmax(-1)
+
+    def to_sites(self, parameters: Parameters) -> Parameters:
+        """The values of the Pyro sites at these parameters."""
+        prior, (first, rest) = self.prior(), self._move_sites()
+        total = prior.moves.concentration.sum(axis=1, keepdims=True)
+        free = np.where(prior.moves.allowed, parameters["moves"].clip(1e-12) * total, 1)
+        free /= free.sum(axis=1, keepdims=True)
+        return {first: free[0], rest: free[1:]} | prior.emission.to_sites(parameters)
+
+    def __post_init__(self) -> None:
+        if self.emission not in _OPTIONS:
+            raise ValueError(
+                f"emission must be one of {', '.join(_OPTIONS)}, not {self.emission!r}"
+            )
+        n = whole_number("n_states", self.n_states, 1, 1000)
+        set_fields(self, n_states=n)
+        mixture, counts = self.mixture(), self.symbol_concentration
+        set_fields(
+            self,
+            concentration=real_number("concentration", self.concentration, 1e-10),
+            stickiness=real_number("stickiness", self.stickiness),
+            forbidden=_forbidden_pairs(self.forbidden, n),
+            initial_concentration=numbers("initial_concentration", self.initial_concentration, 0),
+            rate_mean=numbers("rate_mean", self.rate_mean, 1e-100),
+            rate_shape=real_number("rate_shape", self.rate_shape, 1e-3),
+            symbols=_alphabet(self.symbols),
+            symbol_concentration=None
+            if counts is None
+            else real_number("symbol_concentration", counts, 1e-10),
+            **{name: getattr(mixture, name) for name in _OPTIONS["gaussian"]},
+        )
+        defaults = {field.name: field.default for field in fields(self)}
+        for emission, names in _OPTIONS.items():
+            for name in names if emission != self.emission else ():
+                if getattr(self, name) != defaults[name]:
+                    raise ValueError(f'{name} is for emission="{emission}", not "{self.emission}"')
+        if np.shape(self.initial_concentration) not in ((), (n,)) or not np.any(
+            self.initial_concentration
+        ):
+            raise ValueError(f"initial_concentration must be one number or {n}, and not all 0")
+        if not (leaves := self.moves_prior().allowed[1:].any(axis=1)).all():
+            raise ValueError(f"Every transition from state {leaves.argmin()} is forbidden")
+
+    def _move_sites(self) -> list[str]:
+        allowed = self.moves_prior().allowed
+        return [name if allowed[rows].all() else f"free_{name}" for name, rows in _MOVES.items()]
+
+    def _with_defaults(self, mean: np.ndarray, variance: np.ndarray, symbols: Any) -> HMM:
+        if self.emission == "gaussian":
+            mixture = self.mixture().with_moments(mean, variance)
+            return replace(self, mean=mixture.mean, scale=mixture.scale, dof=mixture.dof)
+        if self.emission == "poisson":
+            return replace(
+                self,
+                rate_mean=per_feature("rate_mean", self.rate_mean, np.where(mean > 0, mean, 1)),
+            )
+        symbols = symbols if self.symbols is None else self.symbols
+        counts = self.symbol_concentration or float(np.clip(20 / len(symbols), 0.01, 1))
+        return replace(self, symbols=symbols, symbol_concentration=counts)
+
+    def _check_known_states(self, data: Sequences) -> None:
+        assert data.states is not None
+        if data.states.max() >= self.n_states:
+            raise ValueError(
+                f"{data.describe(data.states.argmax())} has the known state {data.states.max()}, but "
+                f"the states are 0 to {self.n_states - 1}"
+            )
+        if (moves := self.moves_prior()).allowed.all():
+            return
+        blank = replace(data, steps=replace(data.steps, values=np.zeros((data.n_steps, 1))))
+        prior = Conjugate(moves, Categorical(DirichletRows(np.ones((self.n_states, 1)))))
+        steps, terms = Steps(blank, prior, Workers(1)), prior.terms(prior.mean())
+        reached = (
+            steps.fill(steps.trellis(), terms).log_filter(terms.log_moves).max(axis=0) > -np.inf
+        )
+        if not (reached := steps.timeline.by_step(reached)).all():
+            raise ValueError(
+                f"{data.describe(reached.argmin())} has a known state that only a forbidden move leads to"
+            )
+
+
+def split_moves(parameters: Parameters) -> Parameters:
+    """With `initial` and `transitions` in place of `moves`."""
+    others = {name: x for name, x in parameters.items() if name != "moves"}
+    return {"initial": parameters["moves"][0], "transitions": parameters["moves"][1:]} | others
+
+
+def random_parameters(prior: Conjugate, data: Sequences, rng: np.random.Generator) -> Parameters:
+    """Emissions near the data's own, with a random lean for each state."""
+    parameters = prior.mean()
+    n_states = parameters["moves"].shape[1]
+    rows = data.values[rng.choice(data.n_steps, n_states, replace=data.n_steps < n_states)]
+    if "means" in parameters:
+        return parameters | {"means": np.where(np.isnan(rows), parameters["means"], rows)}
+    if "rates" in parameters:
+        rates = parameters["rates"] * rng.uniform(0.05, 0.15, rows.shape)
+        return parameters | {
+            "rates": rates + 0.9 * np.where(np.isnan(rows), parameters["rates"], rows)
+        }
+    seen = data.values[~np.isnan(data.values)].astype(np.intp)
+    weights = rng.standard_gamma(2, shape := parameters["emissions"].shape) * (
+        np.bincount(seen, minlength=shape[1]) + 1
+    )
+    return parameters | {"emissions": weights / weights.sum(axis=1, keepdims=True)}
+
+
+def _forbidden_pairs(pairs: Any, n_states: int) -> tuple[tuple[int, int], ...]:
+    array = np.array(list(pairs), object)
+    if array.size and (array.ndim != 2 or array.shape[1] != 2):
+        raise ValueError(f"forbidden must list (from, to) pairs of states, not {pairs!r:.60}")
+    checked = [whole_number("A state of forbidden", k, 0, n_states - 1) for k in array.ravel()]
+    return tuple(sorted(set(zip(checked[::2], checked[1::2], strict=True))))
+
+
+def _alphabet(symbols: Any) -> tuple[Any, ...] | None:
+    if symbols is None:
+        return None
+    if np.ndim(symbols) == 0 and not isinstance(symbols, str | set | frozenset):
+        symbols = range(whole_number("symbols", symbols, 1, 10**7))
+    items = [x.item() if isinstance(x, np.generic) else x for x in symbols]
+    if not (all(isinstance(x, str) for x in items) or all(isinstance(x, int) for x in items)):
+        raise TypeError(f"symbols must be all strings or all integers, not {items!r:.60}")
+    if not 0 < len(set(items)) == len(items):
+        raise ValueError(f"symbols must list each symbol once, not {items!r:.60}")
+    return tuple(sorted(items) if isinstance(symbols, set | frozenset) else items)

@@ -1,0 +1,62 @@
+"""A sparse matrix times a dense one, on threads."""
+
+from functools import cached_property
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from ppl_models.maths.admixture import Rows
+from ppl_models.maths.compiled import kernel
+from ppl_models.maths.workers import Workers
+
+
+@kernel
+def _multiply(rows: Rows, start: int, stop: int, dense: np.ndarray, out: np.ndarray) -> None:
+    for r in range(start, stop):
+        own, first, last = out[r], rows.starts[r], rows.starts[r + 1]
+        for i in range(first, last - 3, 4):
+            a, b, c, d = rows.values[i], rows.values[i + 1], rows.values[i + 2], rows.values[i + 3]
+            w, x = dense[rows.columns[i]], dense[rows.columns[i + 1]]
+            y, z = dense[rows.columns[i + 2]], dense[rows.columns[i + 3]]
+            for k in range(len(own)):
+                own[k] += a * w[k] + b * x[k] + c * y[k] + d * z[k]
+        for i in range(last - (last - first) % 4, last):
+            a, w = rows.values[i], dense[rows.columns[i]]
+            for k in range(len(own)):
+                own[k] += a * w[k]
+
+
+class SparseProducts:
+    def __init__(self, matrix: csr_array, threads: int | None = None) -> None:
+        self.matrix, self.shape, self.threads = matrix, matrix.shape, threads
+
+    @cached_property
+    def row_squares(self) -> np.ndarray:
+        return self.matrix.power(2).sum(axis=1)
+
+    def matmat(self, dense: np.ndarray) -> np.ndarray:
+        """X dense."""
+        return self._times(self._rows, self.shape[1], dense)
+
+    def rmatmat(self, dense: np.ndarray) -> np.ndarray:
+        """Xᵀ dense."""
+        return self._times(self._columns, self.shape[0], dense)
+
+    @cached_property
+    def _rows(self) -> Rows:
+        return Rows.of(self.matrix)
+
+    @cached_property
+    def _columns(self) -> Rows:
+        return Rows.of(self.matrix.T.tocsr())
+
+    def _times(self, rows: Rows, n_columns: int, dense: np.ndarray) -> np.ndarray:
+        if len(dense) != n_columns:
+            raise ValueError(f"There are {len(dense)} vectors for {n_columns} words or contexts")
+        dense = np.require(dense, np.float64, "CW")
+        out = np.zeros((len(rows.starts) - 1, dense.shape[1]))
+        with Workers(self.threads) as workers:
+            workers.over_rows(
+                lambda a, b: _multiply(rows, a, b, dense, out), rows.work(dense.shape[1])
+            )
+        return out
