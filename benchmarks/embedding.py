@@ -25,7 +25,8 @@ def correlations(folder, words, cosine):
             for a, b, s in pairs
             if a.lower() in words and b.lower() in words
         ]
-        yield f"{spearmanr([cosine(a, b) for a, b, _ in known], [s for *_, s in known]).statistic:.3f}"
+        cosines, ratings = zip(*((cosine(a, b), s) for a, b, s in known), strict=True)
+        yield f"{spearmanr(cosines, ratings).statistic:.3f}"
 
 
 def similarity(folder):

@@ -4,6 +4,7 @@ python -m benchmarks.hmm --data FOLDER [iteration queries]
 """
 
 import logging
+from functools import partial
 from itertools import product
 
 import numpy as np
@@ -34,12 +35,14 @@ def case(emission, k, shape):
     x = np.concatenate(sequences).reshape(-1, 1)
     peer = kind[emission](k, implementation="scaling", n_iter=1, tol=-np.inf, random_state=0)
     peer.fit(x, SHAPES[shape]).init_params = ""
-    return model, sequences if len(sequences) > 1 else sequences[0], peer, x
+    return model, np.array(sequences) if len(sequences) > 1 else sequences[0], peer, x
 
 
 def dynamax_calls(emission, k, shape, x):
-    """An EM iteration, the score and Viterbi, compiled beforehand, in its default float32."""
+    """An EM iteration, the score and Viterbi, compiled beforehand, in float64."""
     import jax
+
+    jax.config.update("jax_enable_x64", True)
     from dynamax import hidden_markov_model as models
 
     model = {
@@ -102,11 +105,11 @@ def queries(_):
             ("score", "viterbi"), (peer.score, peer.decode), dynamax_calls(*key, x)[1:], strict=True
         )
         for name, theirs, dynamax in calls:
-            ours = best(lambda f=getattr(result, name), data=data: f(data))
+            ours = best(partial(getattr(result, name), data))
             report(
                 f"{name}, ms",
                 key,
-                best(lambda f=theirs, x=x, key=key: f(x, SHAPES[key[2]]), 3),
+                best(partial(theirs, x, SHAPES[key[2]]), 3),
                 best(dynamax, 3),
                 ours,
             )

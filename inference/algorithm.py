@@ -9,7 +9,7 @@ from ppl_models.maths.workers import Workers
 @dataclass
 class Algorithm:
     takes_weights: ClassVar[bool] = False
-    uses_workers: ClassVar[bool] = False  # whether one step can keep every thread busy by itself
+    uses_workers: ClassVar[bool] = False  # whether its threads are `workers`, and not those of BLAS
 
     model: Any  # resolved
     data: Any

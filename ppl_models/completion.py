@@ -52,7 +52,7 @@ class MatrixCompletion:
     noise_shape: float = 3.0
 
     def model(self, data: Any, marginal: bool = False, batch: Any = None) -> None:
-        """The Pyro model. `batch` picks ratings. Nothing is discrete, so `marginal` changes nothing."""
+        """The Pyro model. `batch` picks ratings. `marginal` has nothing to sum out."""
         import pyro
         import torch
         from pyro.distributions import Gamma, Normal

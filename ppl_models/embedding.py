@@ -57,7 +57,7 @@ class WordEmbedding:
     noise_rate: float = 0.1
 
     def model(self, data: Any, marginal: bool = False, batch: Any = None) -> None:
-        """The Pyro model. `marginal` scores each row without making it dense; `batch` picks words."""
+        """The Pyro model. `marginal` keeps the matrix sparse; `batch` picks words."""
         import pyro
         import torch
         from pyro.distributions import Gamma, Normal
@@ -106,7 +106,7 @@ class WordEmbedding:
 
         def sample(name: str, *shape: int, rows: Any = None) -> None:
             def start() -> np.ndarray:
-                return torch_seeded().normal(not shape, 0.3, shape).clip(None if shape else 0.1)
+                return torch_seeded().normal(0, 0.3, shape) if shape else np.ones(())
 
             sample_normal(name, start, self.support(name), min(len(shape), 1), rows)
 
@@ -171,7 +171,8 @@ class WordEmbedding:
         data = self.prepare(data)
         if self.dim > min(data.shape):
             raise ValueError(
-                f"dim is {self.dim}, but the vocabulary has only {data.shape[0]} words and {data.shape[1]} contexts"
+                f"dim is {self.dim}, but the vocabulary has only {data.shape[0]} words and "
+                f"{data.shape[1]} contexts"
             )
         squares = self.weighted(data).row_squares.sum()
         if not squares:

@@ -321,8 +321,8 @@ class HMM:
         assert data.states is not None
         if data.states.max() >= self.n_states:
             raise ValueError(
-                f"{data.describe(data.states.argmax())} has the known state {data.states.max()}, but "
-                f"the states are 0 to {self.n_states - 1}"
+                f"{data.describe(data.states.argmax())} has the known state {data.states.max()}, "
+                f"but the states are 0 to {self.n_states - 1}"
             )
         if (moves := self.moves_prior()).allowed.all():
             return
@@ -334,7 +334,8 @@ class HMM:
         )
         if not (reached := steps.timeline.by_step(reached)).all():
             raise ValueError(
-                f"{data.describe(reached.argmin())} has a known state that only a forbidden move leads to"
+                f"{data.describe(reached.argmin())} has a known state that only a forbidden move "
+                "leads to"
             )
 
 

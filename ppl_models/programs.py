@@ -43,6 +43,8 @@ def sample_normal(
     scale = pyro.param(
         f"{name}_scale", lambda: torch.full_like(loc, 0.05), constraint=constraints.positive
     )
+    if not loc.numel():  # a simplex of one entry; torch warns about its empty gradient
+        loc, scale = loc.detach(), scale.detach()
     if rows is not None:
         loc, scale = loc[rows], scale[rows]
     normal = dist.Normal(loc, scale).to_event(event_dim)

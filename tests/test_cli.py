@@ -39,7 +39,7 @@ def test_fit_then_show(run, engine):
 def test_compare(run):
     code, output = run("compare lda texts.txt --topics 2 --engine cvb0 --engine vem --test 0.2")
     assert code == 0
-    assert "Held out: 4" in output
+    assert "Corpus: 4 documents" in output
     assert [line.split()[0] for line in output.splitlines()[-2:]] == ["CVB0", "VariationalEM"]
 
 
@@ -106,3 +106,35 @@ def test_tables(run, tmp_path, model):
     )
     assert (code, "200 rows, 3 columns" in output, "VariationalEM" in output) == (0, True, True)
     assert "'name' cannot be used" in run(f"fit {model} t.csv --components 1 --columns name")[0]
+
+
+def test_hmm_files(run, tmp_path):
+    rows = [
+        f"{name},{1999 - t},{20 * (t // 5 % 2) + t % 3},{'xy'[t // 5 % 2]}"
+        for name in "ab"
+        for t in range(30)
+    ]
+    (tmp_path / "steps.csv").write_text("\n".join(["site,year,count,kind", *rows]))
+    code, output = run(
+        "fit hmm steps.csv --states 2 --emission poisson --sequence site --out fit.nc"
+    )
+    assert code == 0
+    assert "order of year\nColumns used: count\nLeft out 'kind'" in output
+    assert load("fit.nc").data.index[0] == ("a", 1970)
+    assert (
+        "Gibbs"
+        in run(
+            "compare hmm steps.csv --states 2 --emission categorical --sequence site --columns "
+            "kind --engine gibbs"
+        )[1]
+    )
+    assert "1999 twice" in run("fit hmm steps.csv --states 2")[0]
+
+
+def test_ratings_and_embeddings(run, tmp_path):
+    rows = [f"{i},film {j},{1 + (i + j) % 2 + 3 * (j == 4)}" for i in range(10) for j in range(6)]
+    (tmp_path / "ratings.csv").write_text("\n".join(["user,item,rating", *rows]))
+    assert "biases\nitem\nfilm 4" in run("fit ratings ratings.csv --rank 1 --engine vem")[1]
+    assert "VariationalEM" in run("compare ratings ratings.csv --rank 1 --engine vem")[1]
+    assert "dog: " in run("fit embedding texts.txt --dim 2")[1]
+    assert "ClosedForm" in run("compare embedding texts.txt --dim 2 --engine closedform")[1]

@@ -172,7 +172,9 @@ def test_enumeration_exposes_a_row_that_is_weighed_before_it_is_taken_out(tmp_pa
 
 
 def test_geweke_exposes_missing_cells_that_are_filled_with_their_means(tmp_path, monkeypatch):
-    broken = with_bug(gmm_clusters, tmp_path, ("* noise[j, a]", "* 0"))
+    broken = with_bug(
+        gmm_clusters, tmp_path, ("draw_missing(room, m, k,", "draw_missing(room, 0, k,")
+    )
     monkeypatch.setattr(gmm, "redraw_incomplete", broken.redraw_incomplete)
     assert geweke(fixed("full", mean_count=1.0), missing=True, n_draws=1000).max() > 6
 
@@ -311,7 +313,8 @@ def test_the_pyro_model(kind):
     prior = model.prior()
     weights, (means, blocks) = np.array([0.3, 0.7]), prior.draw(np.random.default_rng(0))
     sites = {
-        name: torch.tensor(x) for name, x in model.sites(weights, means, blocks, prior).items()
+        name: torch.tensor(x)
+        for name, x in ({"weights": weights} | model.gaussians().sites(means, blocks)).items()
     }
 
     def trace(values, **options):

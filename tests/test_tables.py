@@ -10,10 +10,14 @@ import torch
 import xarray as xr
 from pyro import poutine
 from scipy import sparse
+from scipy.linalg import orthogonal_procrustes
+from threadpoolctl import threadpool_info
 
 from inference import EM, NUTS, SVI, ClosedForm, Gibbs, VariationalEM, compare, fit, load
 from ppl_models import LDA, PPCA, FactorAnalysis, GaussianMixture
 from ppl_models.data import Covariance
+from ppl_models.maths.factor_step import FactorRows
+from ppl_models.maths.library_threads import library_threads
 from tests.support import quiet_fit, two_blocks
 from tests.tables import (
     FACTOR_ENGINES,
@@ -114,7 +118,35 @@ def test_every_form_of_a_table_gives_one_result(model):
 def test_threads_do_not_change_the_result(model, engine):
     rows = with_gaps(rows_for(model, 30_000), 0.05)
     one, three = (quiet_fit(model, rows, engine, threads=n).mean for n in (1, 3))
-    assert all(one[name].equals(three[name]) for name in one)
+    for name in one:  # BLAS's rounding varies with its threads
+        np.testing.assert_allclose(one[name], three[name], rtol=1e-9, atol=1e-12)
+
+
+def test_threads_limit_blas_and_overlapping_limits_are_undone(monkeypatch):
+    def counts():
+        return [library["num_threads"] for library in threadpool_info()]
+
+    quiet_fit(PPCA(1), clusters(), EM())
+    before, seen = counts(), []
+    monkeypatch.setattr(FactorRows, "moments", lambda *_: seen.append(counts()) or 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        quiet_fit(PPCA(1), clusters(), EM(), threads=1)
+    first, second = library_threads(1), library_threads(1)
+    for step in (first.__enter__, second.__enter__):
+        step()
+    for limit in (first, second):
+        limit.__exit__(None, None, None)
+    assert (set(*seen), counts()) == ({1}, before)
+
+
+def test_svi_reaches_the_posterior_when_the_noise_is_tiny():
+    rows = two_factors() + np.random.default_rng(1).normal(size=(200, 1)) * [800, 10, 3, 0, 1, 5]
+    exact, result = (
+        quiet_fit(PPCA(3), rows, Gibbs(2, 100, 1000)).summary().drop("log_joint"),
+        quiet_fit(PPCA(3), rows, SVI()),
+    )
+    assert result.converged
+    assert ((result.summary()["mean"] - exact["mean"]) / exact["sd"]).abs().max() < 1
 
 
 @pytest.mark.parametrize("model", [MODELS[0], MODELS[2], MODELS[5]], ids=label)
@@ -203,8 +235,17 @@ def test_sparse_and_covariance_fits_are_saved(data, tmp_path):
 
 
 def agreement(gibbs, nuts):
-    """The difference of each mean, in its Monte Carlo standard errors."""
+    """The difference of each mean, in its Monte Carlo standard errors.
+
+    A fit's orientation is itself an estimate, with an error that these leave out. So the loadings
+    are first turned to face the same way.
+    """
     a, b = (result.summary().drop("log_joint") for result in (gibbs, nuts))
+    if "loadings" in gibbs.mean:
+        own, target = (result.mean["loadings"].values for result in (nuts, gibbs))
+        b.loc[b.index.str.startswith("loadings"), "mean"] = (
+            own @ orthogonal_procrustes(own, target)[0]
+        ).ravel()
     return ((a["mean"] - b["mean"]) / np.hypot(a["mcse_mean"], b["mcse_mean"])).dropna().abs()
 
 

@@ -46,10 +46,13 @@ class TruncatedSVD(Algorithm):
         return self.data.shape[0] * self.data.shape[1]
 
     def factorise(self) -> dict[str, Any]:
-        # Small matrices are solved to rounding. In large ones the last directions nearly tie.
-        tolerance = np.clip((self.x.matrix.nnz * self.model.dim / 1e9) ** 2, 1e-13, 2e-3)
+        # Small matrices are solved to rounding. In large ones the last directions nearly tie, and
+        # are left rough; then float32 is enough, except for the wide range of raw counts.
+        tolerance, x = np.clip((self.x.matrix.nnz * self.model.dim / 1e9) ** 2, 1e-13, 2e-3), self.x
+        if tolerance > 1e-4 and self.model.weighting != "counts" and not self.data.is_weighted:
+            x = SparseProducts(x.matrix, x.threads, np.float32)
         left, values, right = leading_singular(
-            self.x, self.model.dim, np.random.default_rng(0), tolerance
+            x, self.model.dim, np.random.default_rng(0), tolerance
         )
         total = self.x.row_squares.sum()
         variance = max(total - values @ values, NOISE_FLOOR * total) / self.n_observations

@@ -10,7 +10,8 @@ Target: the posterior of everything. A sweep draws, each given the rest,
 
 Several changes leave every prediction as it is, and those draws crawl along them. So a sweep also
 draws each from its exact conditional, where only the priors weigh in (Liu and Sabatti, 2000): one
-side's biases against the offset, its factors against the other's biases, and the scale of u against v.
+side's biases against the offset, its factors against the other's biases, and u's scale
+against v's.
 """
 
 from dataclasses import dataclass
@@ -39,6 +40,8 @@ class State:
 
 
 class RowGibbs(CompletionProblem):
+    threads_within_chains = True
+
     @staticmethod
     def defaults(model: MatrixCompletion, data: Ratings) -> dict[str, Any]:
         draws = int(np.clip(3e8 / (len(data) * model.rank), 100, 2000))
@@ -73,7 +76,7 @@ class RowGibbs(CompletionProblem):
         return state.draw
 
     def _shift(self, point: Point, side: int, rng: np.random.Generator) -> None:
-        """Add d to one side's rows and centre. The offset and the other side's biases make up for it."""
+        """Add d to one side's rows and centre. The offset and the other biases make up for it."""
         own, other = point.tables[side], point.tables[1 - side]
         prior, weight = point.prior_precisions(side)[:-1], point.precisions[1 - side]
         gram = weight * (other.T @ other)

@@ -75,7 +75,9 @@ def sample(sampler: Sampler, engine: Any, run: Run) -> Outcome:
             stack.enter_context(run.bar(f"{engine.name} chain {c}", n_sweeps, c)) for c in states
         ]
         stack.callback(abandoned.set)  # Ctrl-C reaches only this thread
-        in_turn = getattr(sampler, "uses_workers", False) and engine.chains % run.workers.threads
+        in_turn = (
+            getattr(sampler, "threads_within_chains", False) and engine.chains % run.workers.threads
+        )
         each = map if in_turn else run.workers.map
         posteriors, histories = zip(*each(guarded, range(engine.chains)), strict=True)
     reason = f"ran all its sweeps: warmup={engine.warmup}, draws={engine.draws}"

@@ -200,7 +200,7 @@ class CompletionFit(ParameterFit):
 
     @staticmethod
     def similarities(first: xr.Dataset, second: xr.Dataset) -> np.ndarray:
-        """The cosine between columns of item factors. Those far below the largest count as alike."""
+        """The cosine between columns of item factors. Small ones count as alike."""
         a, b = first["item_factors"].values, second["item_factors"].values
         squares = np.square(a).sum(axis=0), np.square(b).sum(axis=0)
         small = max(squares[0].max() / 2, len(a) * float(first["noise_level"]) / 100)
@@ -272,7 +272,7 @@ class CompletionFit(ParameterFit):
                 signals += (target - average)[:, None]
                 yield (
                     block,
-                    np.vstack(signals),
+                    np.concatenate(signals),
                     np.vstack(
                         [
                             layout.variances(own, draws, *cells, self.model.noise_shape)
@@ -319,7 +319,12 @@ class CompletionFit(ParameterFit):
                 )
                 for _ in range(_FOLDING_SWEEPS):
                     problem = Problem(
-                        other, other[:0], own["offset"], np.sqrt(noise), np.ones(len(other)), *prior
+                        other,
+                        other[:0],
+                        float(own["offset"]),
+                        np.sqrt(noise),
+                        np.ones(len(other)),
+                        *prior,
                     )
                     rate = (
                         nu * own["noise_level"]

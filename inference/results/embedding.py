@@ -67,7 +67,7 @@ class EmbeddingFit(ParameterFit):
         )
 
     def embed(self, contexts: Any) -> pd.Series:
-        """A vector for a new word, from the words seen around it: text, a list, or {word: count}."""
+        """A vector for a new word, from the words around it: text, a list, or {word: count}."""
         tokenizer = self.data.tokenizer
         if isinstance(contexts, str):
             words = (
@@ -147,7 +147,8 @@ class EmbeddingFit(ParameterFit):
         words = self.data.words.astype(str).str.replace(r"\s|^$", "_", regex=True)
         if words.has_duplicates:
             raise ValueError(
-                f"The format has no spaces, so two words would both be {words[words.duplicated()][0]!r}"
+                "The format has no spaces, so two words would both be "
+                f"{words[words.duplicated()][0]!r}"
             )
         vectors, numbers = self._mean_draw["vectors"], " %.7g" * self.model.dim
         with replacing(path) as partial, partial.open("w", encoding="utf-8", newline="\n") as file:

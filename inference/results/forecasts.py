@@ -78,7 +78,7 @@ def _frequency(times: pd.DatetimeIndex) -> Any:
     if times.freq is not None or len(times) < 3:
         return times.freq
     recent = times[-100:]
-    trading = recent.dayofweek.max() < 5 and recent.to_series().diff().median() == pd.Timedelta(
+    trading = recent.day_of_week.max() < 5 and recent.to_series().diff().median() == pd.Timedelta(
         days=1
     )
     return pd.infer_freq(recent) or ("B" if trading else None)

@@ -242,7 +242,8 @@ class HMMFit(ParameterFit):
                 yield steps.fill(trellis, terms), terms.log_moves
 
     def _probabilities(self, data: Any, recursion: Any, threads: int | None) -> pd.DataFrame:
-        data, draws, total = self.prepare(data), self._predictive(self.chains_used), 0.0
+        data, draws = self.prepare(data), self._predictive(self.chains_used)
+        total: Any = 0.0
         for trellis, moves in self._filled(data, draws, threads):
             total += recursion(trellis, moves)
         table = pd.DataFrame(trellis.timeline.by_step(total / len(draws)), data.index, copy=False)

@@ -104,7 +104,7 @@ class ParameterFit(Fit):
         return groups | {"sample_stats": statistics.assign_coords(draws.coords)}
 
     def _monitor(self, name: str, draws: xr.DataArray, only: np.ndarray | None = None) -> Monitored:
-        """Up to 200 of a parameter's entries, or of those under the mask `only`, with their names."""
+        """Up to 200 of a parameter's entries, or of those under the mask `only`."""
         axes, names = draws.dims[2:], self._coordinates()
         flat = draws.values.reshape(*draws.shape[:2], -1)
         chosen = np.arange(flat.shape[2]) if only is None else np.flatnonzero(only)

@@ -106,7 +106,9 @@ def _decode_corpus(arrays: xr.Dataset, labels: dict[str, Any]) -> Corpus:
 
 
 def _encode_tokenizer(tokenizer: Tokenizer | None) -> dict[str, Any] | None:
-    return tokenizer and options_of(tokenizer) | {"stop_words": sorted(tokenizer.stop_words or ())}
+    if tokenizer is None:
+        return None
+    return options_of(tokenizer) | {"stop_words": sorted(tokenizer.stop_words or ())}
 
 
 def _encode_sequences(data: Sequences) -> tuple[xr.Dataset, dict[str, Any]]:

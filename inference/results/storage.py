@@ -47,7 +47,7 @@ def save(fit: Fit, path: str | PathLike[str]) -> None:
 
 @contextmanager
 def replacing(path: str | PathLike[str]) -> Iterator[Path]:
-    """A file beside the target that is then moved onto it, so a failure leaves the old one whole."""
+    """A file beside the target, later moved onto it, so that a failure leaves the old one whole."""
     path = checked_target(path)
     partial = path.with_name(f".{secrets.token_hex(8)}.partial")
     try:

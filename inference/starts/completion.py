@@ -141,13 +141,15 @@ class CompletionProblem(Algorithm):
         point.tau[:] = 1 / items[:, :-1].var(axis=0).clip(1e-4)
         noise = given.get("noise_variance", np.zeros(len(users))) / self.scale**2
         np.divide(1, noise, out=point.noise, where=noise > 1e-12)
-        point.offset = float((given.get("offset", self.model.mean) - self.model.mean) / self.scale)
+        point.offset = (
+            float((given["offset"] - self.model.mean) / self.scale) if "offset" in given else 0.0
+        )
         return point
 
     def update_rows(
         self, point: Point, rng: np.random.Generator | None, variances: Any = None
     ) -> np.ndarray:
-        """Draw the items and then the users, or set their q. Returns each user's squared residuals."""
+        """Draw the items, then the users, or set their q. Returns the users' squared residuals."""
         roots = np.sqrt(point.noise), np.ones(self.data.shape[ITEMS])
         for side in (ITEMS, USERS):
             other, prior = (

@@ -7,7 +7,7 @@ which tell apart regimes that overlap.
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy.ndimage import uniform_filter1d
@@ -34,6 +34,7 @@ _SYMBOL_DIMENSIONS = 8
 class HMMProblem(Algorithm):
     """What every HMM algorithm is built from."""
 
+    uses_workers: ClassVar[bool] = True
     model: HMM
     data: Sequences
 

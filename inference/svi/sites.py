@@ -1,4 +1,4 @@
-"""Models with few parameters under SVI and NUTS: between their Pyro sites and the parameters of a fit."""
+"""SVI and NUTS: between a model's Pyro sites and the parameters of a fit."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -139,7 +139,7 @@ class FactorSites(NormalGuide, FactorProblem):
 
 
 class HMMSites(NormalGuide, HMMProblem):
-    guides = ("mle",)
+    guides, uses_workers = ("mle",), False
 
     def start_sites(self, rng: np.random.Generator) -> dict[str, np.ndarray]:
         return self.model.to_sites(self.start(rng))

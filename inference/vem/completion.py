@@ -84,7 +84,7 @@ class MeanField(CompletionProblem):
         model, (shapes, rates) = self.model, state.gammas
         gammas = np.sum(gammaln(shapes) - shapes * np.log(rates))
         gammas += self.log_constants(digamma(state.level[0]) - np.log(state.level[1]))
-        gammas -= gamma_divergence(*state.level, 1.0, 1 / model.noise_level)
+        gammas -= gamma_divergence(state.level[0], state.level[1], 1.0, 1 / model.noise_level)
         offset = state.offset_variance / model.offset_sd**2
         normals = (
             np.log(offset) + 1 - offset - (state.means.offset / model.offset_sd) ** 2 - user_squares

@@ -37,7 +37,7 @@ class Cooccurrences:
 
     @classmethod
     def from_corpus(cls, corpus: Corpus, window: int = 5) -> Self:
-        """Each token counts once for each other token up to `window` places away in its document."""
+        """Each token counts each other one up to `window` places away in its document."""
         from ppl_models.maths.windows import count_windows
 
         if corpus.sequence is None:
@@ -84,7 +84,8 @@ class Cooccurrences:
         return len(self.words)
 
     def __repr__(self) -> str:
-        return f"Co-occurrences: {len(self):,} words, {self.shape[1]:,} contexts, {self.matrix.nnz:,} non-zero cells"
+        sizes = f"{len(self):,} words, {self.shape[1]:,} contexts"
+        return f"Co-occurrences: {sizes}, {self.matrix.nnz:,} non-zero cells"
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -104,14 +105,16 @@ class Cooccurrences:
         if self.contexts.equals(contexts) or numbered:
             if self.shape[1] != len(contexts):
                 raise ValueError(
-                    f"The counts have {self.shape[1]} columns but the fit has {len(contexts)} contexts"
+                    f"The counts have {self.shape[1]} columns but the fit has {len(contexts)} "
+                    "contexts"
                 )
             return replace(self, contexts=contexts)
         places = contexts.get_indexer(self.contexts)
         known = np.flatnonzero(places >= 0)
         if not len(known):
             raise ValueError(
-                f"None of these contexts is one of the fit's, which look like {contexts[:1].tolist()[0]!r}"
+                "None of these contexts is one of the fit's, which look like "
+                f"{contexts[:1].tolist()[0]!r}"
             )
         choice = sparse.csr_array(
             (np.ones(len(known)), (known, places[known])), (self.shape[1], len(contexts))

@@ -45,7 +45,8 @@ def read_ratings(path: str | PathLike[str], columns: Any, encoding: str) -> Rati
         )
     rated = values.notna()
     try:
-        return Ratings(*(_ids(table[name][rated]) for name in names[:2]), values[rated])
+        users, items = (_ids(table[name][rated]) for name in names[:2])
+        return Ratings(users, items, values[rated])
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
 

@@ -32,7 +32,8 @@ class Ratings:
         table = Table.of(values if len(users) or np.size(values) else [np.nan])
         if not (len(users) == len(items) == len(table) == table.values.size or len(users) == 0):
             raise ValueError(
-                f"users, items and values have {len(users)}, {len(items)} and {table.values.size} entries"
+                f"users, items and values have {len(users)}, {len(items)} and {table.values.size} "
+                "entries"
             )
         rated = ~np.isnan(table.values[: len(users), 0])
         (rows, user_ids), (columns, item_ids) = (
@@ -56,7 +57,7 @@ class Ratings:
 
     @classmethod
     def of(cls, data: Any) -> "Ratings":
-        """From a matrix with NaN, a sparse matrix's stored cells, or a table of users, items and ratings."""
+        """From a matrix with NaN, a sparse matrix's stored cells, or a table of ratings."""
         from ppl_models.data.rating_files import named_columns
 
         if isinstance(data, Ratings):

@@ -53,13 +53,15 @@ def read_steps(
     if times is None:
         if blank := re.search(r'\n[ \t,;"]*\n', text):
             raise ValueError(
-                f"Line {text.count(chr(10), 0, blank.start()) + 2} of {path} is empty, and there is no "
+                f"Line {text.count(chr(10), 0, blank.start()) + 2} of {path} is empty, and there "
+                "is no "
                 "time column to say whether it is a step. Write NA for a gap, or delete the line"
             )
         return table, names
     if (repeats := pd.concat([times, names], axis=1).duplicated()).any():
         raise ValueError(
-            f"{times.name} has {times[repeats].iloc[0]} twice. If the file holds several sequences, "
+            f"{times.name} has {times[repeats].iloc[0]} twice. If the file holds several "
+            "sequences, "
             "name their column with the sequence option; or name another with the time option"
         )
     order = times.argsort(kind="stable").to_numpy()
@@ -80,8 +82,10 @@ def _times(table: pd.DataFrame, chosen: str | None) -> pd.Series | None:
             continue
         if column.hasnans:
             raise ValueError(
-                f"Data row {column.isna().argmax() + 1} has the {name} {table[name][column.isna()].iloc[0]!r}. "
-                "Times are numbers, or dates like 2024-01-31. Without that column, rows are taken in file order"
+                f"Data row {column.isna().argmax() + 1} has the {name} "
+                f"{table[name][column.isna()].iloc[0]!r}. "
+                "Times are numbers, or dates like 2024-01-31. Without that column, rows are taken "
+                "in file order"
             )
         return column
     return None

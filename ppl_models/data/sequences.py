@@ -1,8 +1,10 @@
 """One or several sequences in time, with gaps."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
+from operator import attrgetter
 from typing import Any, Self
 
 import numpy as np
@@ -41,14 +43,16 @@ class Sequences:
             None, NaN or -1 elsewhere.
         """
         if not isinstance(data, Sequences):
-            names, parts = _parts(data)
-            starts = np.cumsum([0, *map(len, parts)])
+            names, starts, parts = _parts(data)
             if (lengths := np.diff(starts)).min() == 0:
                 which = "The sequence" if names is None else f"Sequence {names[lengths.argmin()]}"
                 raise ValueError(f"{which} is empty")
             steps, symbols = _as_numbers(_joined(parts))
             data = cls(steps, starts, names, symbols)
-            if not (np.fmax.reduce(np.abs(steps.values), axis=None, initial=0) < _LARGEST):
+            if (
+                max(np.fmax.reduce(steps.values, None), -np.fmin.reduce(steps.values, None))
+                >= _LARGEST
+            ):
                 data.refuse(np.abs(steps.values) >= _LARGEST, "that is too large. Rescale the data")
         return data if states is None else data._with_states(cls.of(states))
 
@@ -102,7 +106,7 @@ class Sequences:
         )
 
     def refuse(self, bad: np.ndarray, advice: str) -> None:
-        """Raise an error that names the first cell under the (step, column) mask, if there is one."""
+        """Raise an error that names the first cell under the (step, column) mask, if any."""
         if bad.any():
             step, column = np.unravel_index(bad.argmax(), bad.shape)
             where = f", column {self.columns[column]!r}," if self.n_features > 1 else ""
@@ -118,13 +122,15 @@ class Sequences:
         """As symbols: from these, or else from those that it has."""
         if self.n_features > 1:
             raise ValueError(
-                f"Symbols come in one column, not {self.n_features}. Give several sequences as a list"
+                f"Symbols come in one column, not {self.n_features}. Give several sequences as a "
+                "list"
             )
         codes, own = self.values[:, 0], self.symbols
         if own is None:
-            self.refuse(
-                self.values - np.floor(self.values) > 0, "a symbol is text or a whole number"
-            )
+            self.refuse(self.values > np.floor(self.values), "a symbol is text or a whole number")
+            numbered = symbols is not None and list(symbols) == list(range(len(symbols)))
+            if numbered and np.fmin.reduce(codes) >= 0 and np.fmax.reduce(codes) < len(symbols):
+                return replace(self, symbols=pd.Index(symbols))
             codes, numbers = pd.factorize(codes, sort=True)
             own = pd.Index(numbers.astype(np.int64))
         elif symbols is None or own.equals(pd.Index(symbols)):
@@ -138,7 +144,8 @@ class Sequences:
         if (places < 0).any():
             step = np.argmax(places < 0)
             raise ValueError(
-                f"{self.describe(step)} has the symbol {own.tolist()[codes[step]]!r}, which is not in "
+                f"{self.describe(step)} has the symbol {own.tolist()[codes[step]]!r}, which is not "
+                "in "
                 f"the alphabet {symbols.tolist()!r:.80}. Declare all symbols with HMM(symbols=...)"
             )
         return replace(self, steps=replace(self.steps, values=places[:, None]), symbols=symbols)
@@ -208,8 +215,8 @@ class Sequences:
         return replace(self, states=values[:, 0].astype(np.int64))
 
 
-def _parts(data: Any) -> tuple[pd.Index | None, list[Any]]:
-    """The names of the sequences, and each as an array or a pandas object."""
+def _parts(data: Any) -> tuple[pd.Index | None, np.ndarray, list[Any]]:
+    """The names and starts of the sequences, and their steps as arrays or pandas objects."""
     names: Any = None
     if isinstance(data, Mapping):
         names, data = pd.Index(list(data), tupleize_cols=False), list(data.values())
@@ -219,14 +226,21 @@ def _parts(data: Any) -> tuple[pd.Index | None, list[Any]]:
         names = pd.RangeIndex(len(data))
     if names is not None and not len(names):
         raise ValueError("There are no sequences")
-    return names, [_sequence(part) for part in ([data] if names is None else data)]
+    if getattr(data, "ndim", 0) == 3:
+        return (
+            names,
+            np.arange(len(data) + 1) * data.shape[1],
+            [_sequence(data.reshape(-1, data.shape[2]))],
+        )
+    parts = [data] if names is None else data
+    if set(map(type, parts)) != {np.ndarray} or not set(map(attrgetter("ndim"), parts)) <= {1, 2}:
+        parts = [_sequence(part) for part in parts]
+    return names, np.append(0, np.fromiter(map(len, parts), np.int64).cumsum()), parts
 
 
 def _sequence(data: Any) -> Any:
-    if (
-        (type(data) is np.ndarray
-        and data.ndim in (1, 2))
-        or isinstance(data, pd.Series | pd.DataFrame)
+    if (type(data) is np.ndarray and data.ndim in (1, 2)) or isinstance(
+        data, pd.Series | pd.DataFrame
     ):
         return data
     if isinstance(data, pd.Categorical):
@@ -239,11 +253,13 @@ def _sequence(data: Any) -> Any:
 def _joined(parts: list[Any]) -> Any:
     if len(parts) == 1:
         return parts[0]
+    if set(map(type, parts)) == {np.ndarray}:
+        with suppress(ValueError):  # their shapes differ
+            return np.concatenate(parts)
     if len({part.shape[1:] or (1,) for part in parts}) > 1:
         raise ValueError("The sequences differ in their numbers of columns")
     if all(isinstance(part, np.ndarray) for part in parts):
-        flat = len({part.ndim for part in parts}) == 1
-        return np.concatenate(parts if flat else [part.ravel() for part in parts])
+        return np.concatenate([part.ravel() for part in parts])
     frames = [pd.DataFrame(part) for part in parts]
     if frames[0].shape[1] == 1:
         frames = [frame.set_axis(frames[0].columns, axis=1) for frame in frames]

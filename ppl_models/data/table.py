@@ -12,6 +12,7 @@ from ppl_models.checks import whole_number
 from ppl_models.data.splitting import held_out_rows
 
 _BLOCK_CELLS = 2**18
+_MOST_CELLS_WITHOUT_BLAS = 2e6  # its threads spin for a while afterwards, and slow our own
 _LARGEST = 1e150  # its square is still a float
 
 
@@ -75,7 +76,11 @@ class Table:
     def _sums(self) -> np.ndarray:
         """One pass gives the means, and shows whether any cell is not finite."""
         with np.errstate(all="ignore"):
-            return self.row_weights @ self.values
+            if self.n_features == 1 and self.weights is None:
+                return self.values.sum(axis=0)
+            if self.is_sparse or self.values.size > _MOST_CELLS_WITHOUT_BLAS:
+                return self.row_weights @ self.values
+            return np.einsum("n,nd->d", self.row_weights, self.values)
 
     @property
     def complete(self) -> bool:

@@ -136,7 +136,7 @@ class GaussianRows(Rows):
         return workers.over_equal_rows(
             lambda a, b: function(a, b, np.empty((2 + self.blocks.shape[1], BLOCK))),
             len(self.blocks),
-            BLOCK * flat.whiteners.size,
+            BLOCK * (flat.whiteners.size + 4 * flat.means.size),
         )
 
     def _partial(

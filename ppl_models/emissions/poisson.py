@@ -34,7 +34,11 @@ class CountRows(Rows):
         self.features = np.vstack([counts, seen, log_factorials.sum(axis=0)])
 
     def log_densities(self, terms: np.ndarray, out: np.ndarray, workers: Workers) -> None:
-        np.matmul(terms, self.features, out=out)
+        workers.over_equal_rows(
+            lambda a, b: np.matmul(terms, self.features[:, a:b], out=out[:, a:b]),
+            out.shape[1],
+            4 * terms.size,
+        )
 
     def statistics(
         self,
@@ -43,7 +47,10 @@ class CountRows(Rows):
         workers: Workers,
         rng: np.random.Generator | None,
     ) -> np.ndarray:
-        return weights @ self.features.T
+        parts = workers.over_equal_rows(
+            lambda a, b: weights[:, a:b] @ self.features[:, a:b].T, weights.shape[1], 4 * terms.size
+        )
+        return np.sum(parts, axis=0)
 
 
 def _terms(log_rates: np.ndarray, rates: np.ndarray) -> np.ndarray:

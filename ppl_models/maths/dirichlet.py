@@ -60,7 +60,7 @@ def divergence(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 class DirichletRows(NamedTuple):
-    """A Dirichlet for each row of a matrix of probabilities. A concentration of 0 forbids a cell."""
+    """A Dirichlet for each row of a matrix. A concentration of 0 forbids a cell."""
 
     concentration: np.ndarray
 

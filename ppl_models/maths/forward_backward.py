@@ -16,13 +16,13 @@ guess. It is then run `again` from its neighbour's end, until it agrees with wha
 soon forgets its start. So the result is exact even for a chain that never forgets, only slower.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ppl_models.maths.compiled import inlined, kernel
 from ppl_models.maths.gaussian_blocks import BLOCK
-from ppl_models.maths.lanes import DOUBLES, load, maximum, spread_double, store
+from ppl_models.maths.lanes import DOUBLES, load, maximum, prefetch, spread_double, store
 from ppl_models.maths.outer_products import add_outer_products
 from ppl_models.maths.random import uniform
 from ppl_models.maths.special import exp, log
@@ -91,18 +91,30 @@ def _log_sum(values: np.ndarray, weights: np.ndarray, terms: np.ndarray, out: np
 
 
 @inlined
+def _four_sums(joint: np.ndarray, matrix: np.ndarray, j: int) -> tuple[Any, Any, Any, Any]:
+    """For the columns from j. Odd and even terms are added apart, so that neither waits."""
+    s0 = s1 = s2 = s3 = t0 = t1 = t2 = t3 = spread_double(0.0)
+    for i in range(1, len(joint), 2):
+        x, y, a, b = load(joint, (i - 1, 0)), load(joint, (i, 0)), matrix[i - 1, j:], matrix[i, j:]
+        s0, s1, s2, s3 = s0 + x * a[0], s1 + x * a[1], s2 + x * a[2], s3 + x * a[3]
+        t0, t1, t2, t3 = t0 + y * b[0], t1 + y * b[1], t2 + y * b[2], t3 + y * b[3]
+    if len(joint) % 2:
+        x, a = load(joint, (len(joint) - 1, 0)), matrix[-1, j:]
+        s0, s1, s2, s3 = s0 + x * a[0], s1 + x * a[1], s2 + x * a[2], s3 + x * a[3]
+    return s0 + t0, s1 + t1, s2 + t2, s3 + t3
+
+
+@inlined
 def _propagate(moves: Moves, joint: np.ndarray, terms: np.ndarray, message: np.ndarray) -> None:
     """message_j = Σ_i joint_i A_ij."""
     rule, _, matrix = moves
     for j in range(len(joint) if rule == LOG_SUM else 0):
         _log_sum(joint, matrix[:, j], terms, message[j])
     for j in range(0, 0 if rule == LOG_SUM else len(joint), 4):
-        s0 = s1 = s2 = s3 = spread_double(0.0 if rule == SUM else -np.inf)
         if rule == SUM:
-            for i in range(len(joint)):
-                x, a = load(joint, (i, 0)), matrix[i, j:]
-                s0, s1, s2, s3 = s0 + x * a[0], s1 + x * a[1], s2 + x * a[2], s3 + x * a[3]
+            s0, s1, s2, s3 = _four_sums(joint, matrix, j)
         else:
+            s0 = s1 = s2 = s3 = spread_double(-np.inf)
             for i in range(len(joint)):
                 x, a = load(joint, (i, 0)), matrix[i, j:]
                 s0, s1 = maximum(s0, x + a[0]), maximum(s1, x + a[1])
@@ -114,7 +126,15 @@ def _propagate(moves: Moves, joint: np.ndarray, terms: np.ndarray, message: np.n
 
 
 @inlined
-def _agrees(rule: int, joint: np.ndarray, out: np.ndarray, place: int) -> bool:
+def _look_ahead(route: Route, row: int, array: np.ndarray) -> None:
+    """With many states, the processor cannot follow all their rows by itself."""
+    place = route.first + min(row + 4, route.n_rows - 1) * route.stride
+    for i in range(len(array) if len(array) > 8 else 0):
+        prefetch(array, (i, place))
+
+
+@inlined
+def _agrees(rule: int, joint: np.ndarray, out: np.ndarray, place: Any) -> bool:
     for i in range(len(joint)):
         for lane in range(DOUBLES):
             new = joint[i, lane]
@@ -135,14 +155,22 @@ def recur(
     scratch: np.ndarray,
     terms: np.ndarray,
 ) -> bool:
-    """Put α or u in `out`. Returns whether it changed to the end, which upsets the neighbours."""
-    n_states, rule = len(b), moves.rule
+    """Put α or u in `out`. Returns whether it changed to the end, which upsets the neighbours.
+
+    If `out` is an eighth as long as `b`, it gets every eighth row, which is all that `again` needs.
+    """
+    n_states, rule, thinning = len(b), moves.rule, 1 if out.shape[1] == b.shape[1] else 8
     joint, message, mass = scratch[:n_states], scratch[n_states + 1 :], scratch[n_states]
     for i in range(n_states):
         for lane in range(DOUBLES):
-            joint[i, lane] = out[i, route.neighbours[lane]] if again else rule == SUM
+            place = route.neighbours[lane]
+            place = place // (DOUBLES * thinning) * DOUBLES + place % DOUBLES
+            joint[i, lane] = out[i, place] if again else rule == SUM
     for row in range(route.n_rows):
         t = np.uint64(route.first + row * route.stride)
+        _look_ahead(route, row, b)
+        if thinning == 1:
+            _look_ahead(route, row, out)
         _propagate(moves, joint, terms, message)
         for lane in range(DOUBLES):
             for i in range(n_states if route.restarts[t + np.uint64(lane)] else 0):
@@ -166,10 +194,11 @@ def recur(
             for i in range(n_states):
                 store(joint, (i, 0), load(joint, (i, 0)) - c)
         store(normalisers, t, c)
-        if again and row % 8 == 0 and _agrees(rule, joint, out, np.int64(t)):
+        place = np.int64(t) if thinning == 1 else np.int64(t) // (DOUBLES * 8) * DOUBLES
+        if again and row % 8 == 7 and _agrees(rule, joint, out, place):
             return False
-        for i in range(n_states):
-            store(out, (i, t), load(joint, (i, 0)))
+        for i in range(n_states if thinning == 1 or row % 8 == 7 else 0):
+            store(out, (i, place), load(joint, (i, 0)))
     return True
 
 
@@ -275,6 +304,7 @@ def trace_back(
     n_states, rule = len(alpha), moves.rule
     for row in range(route.n_rows):
         changed = not again
+        _look_ahead(route, row, alpha)
         for lane in range(DOUBLES):
             t = route.first + row * route.stride + lane
             later = z[t - route.stride] if row else z[route.neighbours[lane]] if again else -1

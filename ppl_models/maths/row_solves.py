@@ -109,7 +109,7 @@ def _add_variances(
 
 @inlined
 def _cholesky(a: np.ndarray, size: int, ridge: np.ndarray) -> None:
-    """In place, of a + diag(ridge), with 1 / L_jj on the diagonal. Row `size` becomes L⁻¹ of itself."""
+    """In place, of a + diag(ridge), with 1 / L_jj on the diagonal. Row `size` becomes y."""
     for j in range(size):
         pivot = load(a, (j, j, 0))
         for k in range(j):

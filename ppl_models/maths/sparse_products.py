@@ -1,6 +1,7 @@
 """A sparse matrix times a dense one, on threads."""
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -27,12 +28,18 @@ def _multiply(rows: Rows, start: int, stop: int, dense: np.ndarray, out: np.ndar
 
 
 class SparseProducts:
-    def __init__(self, matrix: csr_array, threads: int | None = None) -> None:
-        self.matrix, self.shape, self.threads = matrix, matrix.shape, threads
+    """Products are worked out in `dtype`, and given in float64."""
+
+    def __init__(
+        self, matrix: csr_array, threads: int | None = None, dtype: Any = np.float64
+    ) -> None:
+        self.matrix, self.shape, self.threads, self.dtype = matrix, matrix.shape, threads, dtype
 
     @cached_property
     def row_squares(self) -> np.ndarray:
-        return self.matrix.power(2).sum(axis=1)
+        return csr_array(
+            (self.matrix.data**2, self.matrix.indices, self.matrix.indptr), self.shape
+        ).sum(axis=1)
 
     def matmat(self, dense: np.ndarray) -> np.ndarray:
         """X dense."""
@@ -44,19 +51,25 @@ class SparseProducts:
 
     @cached_property
     def _rows(self) -> Rows:
-        return Rows.of(self.matrix)
+        return self._laid_out(self.matrix)
 
     @cached_property
     def _columns(self) -> Rows:
-        return Rows.of(self.matrix.T.tocsr())
+        return self._laid_out(self.matrix.T.tocsr())
+
+    def _laid_out(self, matrix: csr_array) -> Rows:
+        columns = matrix.indices.astype(np.int32, copy=False).view(np.uint32)
+        return Rows(
+            matrix.indptr.astype(np.int64), columns, matrix.data.astype(self.dtype, copy=False)
+        )
 
     def _times(self, rows: Rows, n_columns: int, dense: np.ndarray) -> np.ndarray:
         if len(dense) != n_columns:
             raise ValueError(f"There are {len(dense)} vectors for {n_columns} words or contexts")
-        dense = np.require(dense, np.float64, "CW")
-        out = np.zeros((len(rows.starts) - 1, dense.shape[1]))
+        dense = np.require(dense, self.dtype, ["C", "W"])
+        out = np.zeros((len(rows.starts) - 1, dense.shape[1]), self.dtype)
         with Workers(self.threads) as workers:
             workers.over_rows(
                 lambda a, b: _multiply(rows, a, b, dense, out), rows.work(dense.shape[1])
             )
-        return out
+        return out.astype(np.float64, copy=False)

@@ -32,7 +32,7 @@ class Timeline:
 
     def __init__(self, starts: np.ndarray, n_states: int) -> None:
         self.n_steps = int(starts[-1])
-        wanted = min(self.n_steps // (DOUBLES * _LEAST_ROWS), self.n_steps * n_states // 400_000)
+        wanted = min(self.n_steps // (DOUBLES * _LEAST_ROWS), self.n_steps * n_states // 100_000)
         self.n_bands = 1 << (min(max(wanted, 1), _MOST_BANDS).bit_length() - 1)
         # An odd number of blocks keeps the states' rows from competing for the same cache lines.
         self.n_rows = (-(-self.n_steps // (self.n_bands * BLOCK)) | 1) * BLOCK // DOUBLES
@@ -87,12 +87,12 @@ class Trellis:
 
     def __init__(self, timeline: Timeline, n_states: int, workers: Workers) -> None:
         self.timeline, self.n_states, self.workers = timeline, n_states, workers
-        self.log_densities, self._alpha = self._room(), self._room()
+        self.log_densities = self._room()
         self.log_normalisers = np.empty(timeline.n_places)
 
     def score(self, log_moves: np.ndarray) -> np.ndarray:
         """`log_normalisers` alone."""
-        self._forward(log_moves)
+        self._forward(log_moves, out=lanes.empty(self.n_states, self.timeline.n_places // 8))
         return self.log_normalisers
 
     def filter(self, log_moves: np.ndarray) -> np.ndarray:
@@ -124,7 +124,7 @@ class Trellis:
                 kernels.smooth(route, b, self._alpha, u, d, scratch, pairs)
             return pairs[:n, :n].sum(axis=2)
 
-        pairs = sum(self.workers.map(pairs_along, self.timeline.backward))
+        pairs = np.sum(self.workers.map(pairs_along, self.timeline.backward), axis=0)
         pairs *= forward.matrix[:, :n] if rule == SUM else 1
         return self._alpha, np.vstack([self._alpha[:, self.timeline.firsts].sum(axis=1), pairs])
 
@@ -148,13 +148,19 @@ class Trellis:
         return self._alpha, counts[:-1].astype(np.float64)
 
     @cached_property
+    def _alpha(self) -> np.ndarray:
+        return self._room()
+
+    @cached_property
     def _backward_room(self) -> tuple[np.ndarray, np.ndarray]:
         return self._room(), np.empty(self.timeline.n_places)
 
     def _room(self) -> np.ndarray:
         return lanes.empty(self.n_states, self.timeline.n_places)
 
-    def _forward(self, log_moves: np.ndarray, rule: int | None = None) -> int:
+    def _forward(
+        self, log_moves: np.ndarray, rule: int | None = None, out: np.ndarray | None = None
+    ) -> int:
         if rule is None:
             rule = SUM if log_moves.min() >= _LEAST_LOG_MOVE else LOG_SUM
         timeline, c = self.timeline, self.log_normalisers
@@ -166,7 +172,9 @@ class Trellis:
                 ),
                 map(timeline.band, range(timeline.n_bands)),
             )
-        self._recur(_moves(log_moves, rule), timeline.forward, self._alpha, c)
+        self._recur(
+            _moves(log_moves, rule), timeline.forward, self._alpha if out is None else out, c
+        )
         if rule == SUM:
             np.add(np.log(c, out=c), tops, out=c)
         c[timeline.spare] = 0

@@ -2,10 +2,11 @@
 
 import os
 import threading
+from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
@@ -35,10 +36,7 @@ class Workers:
 
     def __init__(self, threads: int | None = None) -> None:
         self.threads = available_cores() if threads is None else whole_number("threads", threads)
-        self._inside = threading.local()
-        self._pool = ThreadPoolExecutor(
-            self.threads, initializer=setattr, initargs=(self._inside, "pool", True)
-        )
+        self._pool, self._busy = ThreadPoolExecutor(self.threads), threading.Lock()
 
     def __enter__(self) -> Self:
         return self
@@ -47,11 +45,33 @@ class Workers:
         self._pool.shutdown(cancel_futures=True)
 
     def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-        """Results in the order of `items`. One of the pool's own threads works through them."""
-        items = list(items)
-        if self.threads == 1 or len(items) == 1 or hasattr(self._inside, "pool"):
-            return [function(item) for item in items]
-        return list(self._pool.map(function, items))
+        """Results in the order of `items`. A call from within another runs on its own thread."""
+        waiting = deque(enumerate(items))
+        if self.threads == 1 or len(waiting) < 2 or not self._busy.acquire(blocking=False):
+            return [function(item) for _, item in waiting]
+        results: list[Any] = [None] * len(waiting)
+
+        def work() -> None:
+            try:
+                for _ in results:
+                    try:
+                        place, item = waiting.popleft()
+                    except IndexError:
+                        return
+                    results[place] = function(item)
+            finally:
+                waiting.clear()  # after an exception, nothing more is begun
+
+        # The caller works too: waking a thread can take as long as a small block does.
+        helpers = [self._pool.submit(work) for _ in range(min(self.threads, len(waiting)) - 1)]
+        try:
+            work()
+            for helper in helpers:
+                if not helper.cancel():
+                    helper.result()
+        finally:
+            self._busy.release()
+        return results
 
     def over_rows(
         self, function: Callable[[int, int], Result], cumulative_work: np.ndarray
