@@ -17,6 +17,7 @@ def written(tmp_path, text):
         "userId,movieId,rating,timestamp\n1,10,4.5,964982703\n2,11,0,964982703\n",
         "\ufeffRating;Item;User ID\r\n4,5;10;1\r\n\r\n0;11;2\r\nNA;12;3\r\n",
         '"","who","what","mark"\n"1",1,10,4.5\n"2",2,11,0\n',
+        "user,item,rating\n1.0,10.0,4.5\n2.0,11.0,0\n",
         "1,10,4.5\n2,11,0\n",
         "1\t10\t4.5\t881250949\n2\t11\t0\t881250949\n",
         "1::10::4.5::978300760\n2::11::0::978300760\n",
@@ -58,6 +59,7 @@ def test_bad_ratings_files(tmp_path, text, message):
         "5 NA 3\n",
         "5\nNA\n3\n\n",
         "Date,x\n2020-01-03,3\n2020-01-02,\n\n2020-01-01,5\n",
+        "day,x\n13/01/2020,3\n12/01/2020,\n11/01/2020,5\n",
         "year;x\n1992;3\n1990;5\n1991;NA\n",
     ],
 )

@@ -19,7 +19,7 @@ _NAMES = [
     )
 ]
 _ROW_NAMES = ("", "rownames", "Unnamed: 0")
-_WHOLE = r"-?(?:0|[1-9][0-9]{0,17})"
+_WHOLE = r"-?(?:0|[1-9][0-9]{0,17})(?:\.0)?"
 
 
 def named_columns(table: pd.DataFrame) -> list[Any] | None:
@@ -74,4 +74,6 @@ def _ids(column: pd.Series) -> pd.Index:
         raise ValueError(
             f"Data row {column.index[(ids == '')[codes].argmax()] + 1} has no {column.name}"
         )
-    return (ids.astype("int64") if ids.str.fullmatch(_WHOLE).all() else ids)[codes]
+    return (ids.str.removesuffix(".0").astype("int64") if ids.str.fullmatch(_WHOLE).all() else ids)[
+        codes
+    ]

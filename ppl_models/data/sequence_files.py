@@ -1,13 +1,16 @@
 """Sequences from files: a table with a row for each step, one line of steps, or FASTA."""
 
 import re
+import warnings
 from os import PathLike
 
 import pandas as pd
+from pandas.tseries.api import guess_datetime_format
 
 from ppl_models.data import files
 from ppl_models.data.table_files import is_id, read_table
 
+_DATE = r"\d{4}-\d\d|\d\d?[/.]\d\d?[/.]\d{4}"
 _TIME = re.compile(r"date|time|date.?time|timestamp|year|day|step|t", re.IGNORECASE)
 
 
@@ -19,7 +22,7 @@ def read_steps(
 ) -> tuple[pd.DataFrame, pd.Series | None]:
     """A table indexed by time, in order; and each row's sequence, if there are several.
 
-    time: the column to sort by. By default, one with a name like date or year, or with ISO dates.
+    time: the column to sort by. By default, one with a name like date or year, or with dates.
     sequence: the column that tells sequences apart.
     """
     text = files.read_text(files.existing(path), encoding).strip()
@@ -72,20 +75,30 @@ def read_steps(
 def _times(table: pd.DataFrame, chosen: str | None) -> pd.Series | None:
     for name, column in table.items() if chosen is None else [(chosen, table[chosen])]:
         named = chosen is not None or (_TIME.fullmatch(str(name)) and table.shape[1] > 1)
-        if column.dtype.kind not in "iuf":
-            if not named and not column.head(5).str.match(r"\d{4}-\d\d").fillna(False).all():
-                continue
-            column = pd.to_datetime(
-                column, format="ISO8601", errors="coerce", utc=True
-            ).dt.tz_localize(None)
-        elif not named:
-            continue
-        if column.hasnans:
-            raise ValueError(
-                f"Data row {column.isna().argmax() + 1} has the {name} "
-                f"{table[name][column.isna()].iloc[0]!r}. "
-                "Times are numbers, or dates like 2024-01-31. Without that column, rows are taken "
-                "in file order"
-            )
-        return column
+        numeric = column.dtype.kind in "iuf"
+        if named or (not numeric and column.head(5).str.match(_DATE).fillna(False).all()):
+            if column.hasnans:
+                raise ValueError(f"Data row {column.isna().argmax() + 1} has no {name}")
+            return column if numeric else _dates(column)
     return None
+
+
+def _dates(column: pd.Series) -> pd.Series:
+    """Day first or month first, if only one of the two reads every cell."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", UserWarning)  # that it has overruled `dayfirst`
+        formats = {guess_datetime_format(column.iloc[0], dayfirst) for dayfirst in (False, True)}
+    if None in formats or re.match(r"\d{4}", column.iloc[0]):
+        formats = {"ISO8601"}
+    readings = [pd.to_datetime(column, format=own, errors="coerce", utc=True) for own in formats]
+    if len(whole := [dates for dates in readings if not dates.hasnans]) == 1:
+        return whole[0].dt.tz_localize(None)
+    row, cause = (
+        (0, "may be day first or month first")
+        if whole
+        else (max(x.isna().argmax() for x in readings), "is no date")
+    )
+    raise ValueError(
+        f"{column.name} {column.iloc[row]!r} in data row {row + 1} {cause}. Write dates like "
+        "2024-01-31; or delete the column, and rows are taken in file order"
+    )

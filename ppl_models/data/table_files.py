@@ -57,7 +57,7 @@ def _with_decimal_points(column: pd.Series) -> pd.Series:
 def refuse_misread_numbers(table: pd.DataFrame) -> None:
     """A column of numbers with a typo, a unit or thousands separators is not a column of text."""
     for name, column in table.select_dtypes(exclude="number").items():
-        cells = column.dropna()
+        cells = column.reset_index(drop=True).dropna()
         if is_id(str(name)) or cells.str.fullmatch(r"[-+\d.,\s'%$€£]*\d[\s%€]*|NA").mean() < 0.5:
             continue
         wrong = cells[pd.to_numeric(cells, errors="coerce").isna() & (cells != "NA")]
