@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, fields, replace
 from functools import partial
 from typing import Any, ClassVar, Self
 
-from ppl_models.checks import flag, real_number, whole_number
+from ppl_models.checks import flag, real_number, set_fields, whole_number
 
 _CHECKS: dict[str, Any] = {
     **dict.fromkeys(
@@ -69,6 +69,37 @@ class Gibbs(Sampler):
     """Exact Gibbs sampling, with chains on threads."""
 
     driver = "inference.gibbs.driver:sample"
+
+
+@dataclass(frozen=True, repr=False, init=False)
+class CustomGibbs(Sampler):
+    """Your own sampler: `sweep(model, data, state, rng)` returns the next state.
+
+    A state is a dict of arrays, under the names in `Fit.mean`. See docs/your-own.md.
+    """
+
+    driver = "inference.gibbs.driver:sample"
+    sweep: Any = None
+
+    def __init__(
+        self,
+        sweep: Any,
+        chains: int = 4,
+        warmup: int | None = None,
+        draws: int | None = None,
+        memory_mb: float = 128.0,
+        *,
+        init: Any = None,
+    ) -> None:
+        super().__init__(chains, warmup, draws, memory_mb, init=init)
+        set_fields(self, sweep=sweep)
+
+    def __repr__(self) -> str:
+        return (
+            super()
+            .__repr__()
+            .replace(repr(self.sweep), getattr(self.sweep, "__name__", repr(self.sweep)))
+        )
 
 
 @dataclass(frozen=True, repr=False)

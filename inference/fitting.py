@@ -1,6 +1,7 @@
 """`fit`: the one way in to every engine."""
 
 import secrets
+from contextlib import nullcontext
 from dataclasses import replace
 from pkgutil import resolve_name
 from typing import Any
@@ -9,6 +10,8 @@ from inference import registry
 from inference.engines import Engine
 from inference.run import open_run
 from ppl_models.checks import whole_number
+from ppl_models.maths.library_threads import library_threads
+from ppl_models.simulation import Simulation
 
 
 def checked_seed(seed: int | None) -> int:
@@ -20,6 +23,10 @@ def checked_algorithm(model: Any, data: Any, engine: Engine) -> Any:
     if reason := algorithm.refusal(model, data):
         raise ValueError(f"{engine.name} cannot fit this: {reason}")
     return algorithm
+
+
+def default_engine(model: Any, data: Any) -> Engine:
+    return resolve_name(registry.entry(model).default_engine)(model, data)
 
 
 def fit(
@@ -40,14 +47,15 @@ def fit(
     threads: how many cores to use. By default, all.
     progress: show progress on standard error.
     """
-    entry = registry.entry(model)
+    registry.entry(model)
     seed = checked_seed(seed)
-    data = model.prepare(data)
-    if weights is not None and hasattr(data, "weighted"):
-        data = data.weighted(weights)
-    model = model.resolve(data)
+    with nullcontext() if threads is None else library_threads(whole_number("threads", threads)):
+        data = model.prepare(data.data if isinstance(data, Simulation) else data)
+        if weights is not None and hasattr(data, "weighted"):
+            data = data.weighted(weights)
+        model = model.resolve(data)
     if engine is None:
-        engine = resolve_name(entry.default_engine)(model, data)
+        engine = default_engine(model, data)
     algorithm = checked_algorithm(model, data, engine)
     if not algorithm.takes_weights and (
         weights is not None or getattr(data, "weights", None) is not None

@@ -85,6 +85,11 @@ MODELS = {
             "SVI": "inference.svi.embedding:EmbeddingGuide",
         },
     ),
+    "PyroModel": Entry(
+        fit="inference.results.custom:PyroFit",
+        default_engine="inference.exact.nuts:default_engine",
+        algorithms=dict.fromkeys(["SVI", "NUTS"], "inference.svi.custom:CustomSites"),
+    ),
 }
 
 
@@ -108,6 +113,8 @@ def algorithm(model: Any, engine: Any) -> Any:
     choices = f"The engines for {name(model)} are " + ", ".join(f"{n}()" for n in algorithms)
     if not isinstance(engine, Engine):
         raise TypeError(f"Expected an engine, not {engine!r:.60}. {choices}")
+    if engine.name == "CustomGibbs" and "Gibbs" in algorithms:
+        return resolve_name("inference.gibbs.custom:UserSweep")
     if engine.name not in algorithms:
         raise ValueError(f"{engine.name} cannot fit {name(model)}. {choices}")
     return resolve_name(algorithms[engine.name])

@@ -186,16 +186,20 @@ class Run:
         return np.random.default_rng(self.seed).spawn(n)
 
     def bar(self, label: str, total: int, row: int = 0) -> tqdm:
-        """A progress bar on standard error. Quick runs never show it."""
-        terminal = sys.stderr.isatty()  # logs and notebooks cannot move between rows
-        return tqdm(
-            desc=label,
-            total=total,
-            position=row if terminal else 0,
-            disable=not self.progress,
-            delay=0.3,
-            mininterval=0.1 if terminal else 1.0,
-        )
+        return progress_bar(label, total, self.progress, row)
+
+
+def progress_bar(label: str, total: int, show: bool, row: int = 0) -> tqdm:
+    """A progress bar on standard error. Quick runs never show it."""
+    terminal = sys.stderr.isatty()  # logs and notebooks cannot move between rows
+    return tqdm(
+        desc=label,
+        total=total,
+        position=row if terminal else 0,
+        disable=not show,
+        delay=0.3,
+        mininterval=0.1 if terminal else 1.0,
+    )
 
 
 @contextmanager

@@ -6,6 +6,7 @@ from ppl_models._lazy import lazy_attributes
 
 if TYPE_CHECKING:
     from ppl_models.completion import MatrixCompletion
+    from ppl_models.custom import PyroModel
     from ppl_models.embedding import WordEmbedding
     from ppl_models.factors import PPCA, FactorAnalysis
     from ppl_models.gmm import GaussianMixture
@@ -20,6 +21,7 @@ __all__ = [
     "FactorAnalysis",
     "GaussianMixture",
     "MatrixCompletion",
+    "PyroModel",
     "WordEmbedding",
 ]
 __getattr__, __dir__ = lazy_attributes(
@@ -28,6 +30,7 @@ __getattr__, __dir__ = lazy_attributes(
         "factors": ["PPCA", "FactorAnalysis"],
         "gmm": ["GaussianMixture"],
         "lda": ["LDA"],
+        "custom": ["PyroModel"],
         "hmm": ["HMM"],
         "completion": ["MatrixCompletion"],
         "embedding": ["WordEmbedding"],

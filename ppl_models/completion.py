@@ -24,6 +24,7 @@ import pandas as pd
 
 from ppl_models.checks import real_number, set_fields, whole_number
 from ppl_models.data.ratings import Ratings
+from ppl_models.maths.normal_wishart import log_normal
 from ppl_models.simulation import Simulation
 
 PRECISIONS = ("user_bias_precision", "item_bias_precision", "factor_precisions", "noise_precisions")
@@ -49,7 +50,7 @@ class MatrixCompletion:
     precision_shape: float = 1.0
     precision_rate: float = 0.05
     noise_level: float = 0.25
-    noise_shape: float = 3.0
+    noise_shape: float = 50.0
 
     def model(self, data: Any, marginal: bool = False, batch: Any = None) -> None:
         """The Pyro model. `batch` picks ratings. `marginal` has nothing to sum out."""
@@ -64,8 +65,8 @@ class MatrixCompletion:
         precision = Gamma(zero + self.precision_shape, self.precision_rate)
         alpha, beta = (pyro.sample(name, precision) for name in PRECISIONS[:2])
         level = pyro.sample("noise_level", Gamma(zero + 1, 1 / self.noise_level))
-        tau = pyro.sample("factor_precisions", precision.expand([self.rank]).to_event(1))
         offset = pyro.sample("standard_offset", Normal(zero, self.offset_sd))
+        tau = pyro.sample("factor_precisions", precision.expand([self.rank]).to_event(1))
         m = pyro.sample("user_centre", Normal(zero, 1.0).expand([self.rank]).to_event(1))
         n = pyro.sample("standard_item_centre", Normal(zero, tau.rsqrt()).to_event(1))
 
@@ -135,11 +136,42 @@ class MatrixCompletion:
         rows, columns = np.unravel_index(
             np.sort(rng.choice(n_users * n_items, n, replace=False)), shape
         )
-        truth = model.parameters(self.draw_sites(shape, rng))
-        values = rng.normal(signal(truth, rows, columns), np.sqrt(truth["noise_variance"][rows]))
-        return Simulation(
-            Ratings.from_positions(rows, columns, values, *map(pd.RangeIndex, shape)), truth
+        cells = Ratings.from_positions(rows, columns, np.zeros(n), *map(pd.RangeIndex, shape))
+        truth = model.draw_parameters(cells, rng)
+        return Simulation(model.replicate(truth, cells, rng), truth, model)
+
+    def tiny(self) -> Simulation:
+        """The smallest data worth testing a sampler on."""
+        return self.simulate(4, 3, 0.7, seed=0)
+
+    def draw_parameters(self, data: Ratings, rng: np.random.Generator) -> dict[str, np.ndarray]:
+        """From the prior of a resolved model, for data of this shape."""
+        return self.parameters(self.draw_sites(data.shape, rng))
+
+    def replicate(
+        self, parameters: dict[str, np.ndarray], data: Ratings, rng: np.random.Generator
+    ) -> Ratings:
+        """New ratings of the same cells, from these parameters."""
+        values = rng.normal(
+            signal(parameters, data.rows, data.columns),
+            np.sqrt(parameters["noise_variance"][data.rows]),
         )
+        return Ratings.from_positions(data.rows, data.columns, values, data.user_ids, data.item_ids)
+
+    def log_likelihood(self, parameters: dict[str, np.ndarray], data: Ratings) -> float:
+        fitted = signal(parameters, data.rows, data.columns)
+        return float(log_normal(data.values, fitted, parameters["noise_variance"][data.rows]).sum())
+
+    def invariants(self, parameters: dict[str, np.ndarray], data: Ratings) -> dict[str, float]:
+        """A few numbers that no rotation changes, for `calibrate`."""
+        return {
+            "offset": float(parameters["offset"]),
+            "first_rating": signal(parameters, data.rows[:1], data.columns[:1])[0],
+            "first_user_bias": parameters["user_bias"][0],
+            "noise_level": float(parameters["noise_level"]),
+            "factor_variance": parameters["item_covariance"].trace(),
+            "user_length": np.square(parameters["user_factors"]).sum(),
+        }
 
     def draw_sites(self, shape: tuple[int, int], rng: np.random.Generator) -> dict[str, Any]:
         """From the prior."""
@@ -178,6 +210,25 @@ class MatrixCompletion:
             "item_covariance": np.diag(scale**2 / sites["factor_precisions"]),
         }
         return {name: np.asarray(x) for name, x in values.items()}
+
+    def sites(self, parameters: dict[str, np.ndarray]) -> dict[str, Any]:
+        """The reverse of `parameters`."""
+        scale = self.scale or 1.0
+        scaled = ("user_bias", "item_bias", "item_factors", "item_centre")
+        variances = (
+            *(parameters[f"{side}_bias_variance"] for side in ("user", "item")),
+            parameters["item_covariance"].diagonal(),
+            parameters["noise_variance"],
+        )
+        return (
+            {f"standard_{name}": parameters[name] / scale for name in scaled}
+            | {name: scale**2 / x for name, x in zip(PRECISIONS, variances, strict=True)}
+            | {name: parameters[name] for name in ("user_factors", "user_centre")}
+            | {
+                "standard_offset": (parameters["offset"] - self.mean) / scale,
+                "noise_level": parameters["noise_level"] / scale**2,
+            }
+        )
 
     def prepare(self, data: Any) -> Ratings:
         """The data as the checked container that engines take."""

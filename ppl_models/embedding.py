@@ -122,13 +122,49 @@ class WordEmbedding:
     ) -> Simulation:
         """Draw X itself, as `Cooccurrences` that are already weighted. An unset `scale` is 1."""
         shape = whole_number("n_words", n_words), whole_number("n_contexts", n_contexts or n_words)
-        rng = np.random.default_rng(seed)
-        truth = replace(self, scale=self.scale or 1.0).parameters(self.draw_sites(shape, rng))
-        x = rng.normal(
-            truth["vectors"] @ truth["context_vectors"].T, np.sqrt(truth["noise_variance"])
-        )
+        model, rng = replace(self, scale=self.scale or 1.0), np.random.default_rng(seed)
         names = pd.RangeIndex(shape[0], name="word"), pd.RangeIndex(shape[1], name="context")
-        return Simulation(Cooccurrences(csr_array(x), *names, is_weighted=True), truth)
+        truth = model.draw_parameters(blank := Cooccurrences(csr_array(shape), *names), rng)
+        return Simulation(model.replicate(truth, blank, rng), truth, model)
+
+    def tiny(self) -> Simulation:
+        """The smallest data worth testing an engine on."""
+        return self.simulate(self.dim + 4, seed=0)
+
+    def draw_parameters(
+        self, data: Cooccurrences, rng: np.random.Generator
+    ) -> dict[str, np.ndarray]:
+        """From the prior of a resolved model, for data of this shape."""
+        return self.parameters(self.draw_sites(data.shape, rng))
+
+    def replicate(
+        self, parameters: dict[str, np.ndarray], data: Cooccurrences, rng: np.random.Generator
+    ) -> Cooccurrences:
+        """A new X from these parameters. It is dense."""
+        x = rng.normal(
+            parameters["vectors"] @ parameters["context_vectors"].T,
+            np.sqrt(parameters["noise_variance"]),
+        )
+        return replace(data, matrix=csr_array(x), is_weighted=True)
+
+    def log_likelihoods(self, parameters: dict[str, np.ndarray], data: Cooccurrences) -> np.ndarray:
+        """By word."""
+        x, noise = self.weighted(data), parameters["noise_variance"]
+        errors = x.squared_errors(parameters["vectors"], parameters["context_vectors"])
+        return -(errors / noise + data.shape[1] * (np.log(noise) + LOG_2PI)) / 2
+
+    def log_likelihood(self, parameters: dict[str, np.ndarray], data: Cooccurrences) -> float:
+        return float(self.log_likelihoods(parameters, data).sum())
+
+    def invariants(
+        self, parameters: dict[str, np.ndarray], data: Cooccurrences
+    ) -> dict[str, float]:
+        """A few numbers that no rotation changes, for `calibrate`."""
+        return {
+            "first_cell": parameters["vectors"][0] @ parameters["context_vectors"][0],
+            "vector_length": np.square(parameters["vectors"]).sum(),
+            "noise_variance": float(parameters["noise_variance"]),
+        }
 
     def draw_sites(self, shape: tuple[int, int], rng: np.random.Generator) -> dict[str, np.ndarray]:
         """From the prior."""

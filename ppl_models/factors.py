@@ -22,6 +22,7 @@ import numpy as np
 
 from ppl_models.checks import flag, numbers, per_feature, real_number, set_fields, whole_number
 from ppl_models.data.table import Covariance, Table
+from ppl_models.maths.factor_step import FactorRows, Loadings
 from ppl_models.simulation import Simulation
 
 if TYPE_CHECKING:
@@ -156,24 +157,64 @@ class FactorModel:
         model = self._with_defaults(
             np.zeros(whole_number("n_features", n_features)), np.ones(n_features)
         )
-        rng, loading_sd = np.random.default_rng(seed), np.full(self.rank, self.loading_sd)
+        truth = model.draw_parameters(None, rng := np.random.default_rng(seed))
+        rows, truth["factors"] = self.draw_rows(truth, whole_number("n_rows", n_rows), rng)
+        return Simulation(rows, truth, model)
+
+    def tiny(self) -> Simulation:
+        """The smallest data worth testing a sampler on."""
+        sized = any(isinstance(x, tuple) for x in (self.mean, self.scale))
+        return self.simulate(2 * self.rank + 8, None if sized else self.rank + 2, seed=0)
+
+    def draw_parameters(self, data: Any, rng: np.random.Generator) -> dict[str, np.ndarray]:
+        """From the prior of a resolved model."""
+        n_features, loading_sd = np.size(np.array(self.mean)), np.full(self.rank, self.loading_sd)
         if self.ard:
             loading_sd = rng.gamma(RELEVANCE_SHAPE, 1 / RELEVANCE_RATE, self.rank) ** -0.5
-        truth = model.parameters(
-            {
-                "standard_offset": rng.normal(0, self.offset_sd, n_features),
-                "standard_loadings": rng.normal(0, loading_sd, (n_features, self.rank)),
-                "standard_precision": rng.gamma(
-                    self.noise_shape, 1 / self.noise_scale, 1 if self.shared_noise else n_features
-                ),
-            }
+        sites = {
+            "standard_offset": rng.normal(0, self.offset_sd, n_features),
+            "standard_loadings": rng.normal(0, loading_sd, (n_features, self.rank)),
+            "standard_precision": rng.gamma(
+                self.noise_shape, 1 / self.noise_scale, 1 if self.shared_noise else n_features
+            ),
+        }
+        draw = self.parameters(sites)
+        return draw | {
+            "noise_variance": draw["noise_variance"][0 if self.shared_noise else slice(None)]
+        }
+
+    def draw_rows(
+        self, parameters: dict[str, np.ndarray], n_rows: int, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Rows and their factors."""
+        factors = rng.standard_normal((n_rows, self.rank))
+        signal = parameters["offset"] + factors @ parameters["loadings"].T
+        return rng.normal(signal, np.sqrt(parameters["noise_variance"])), factors
+
+    def replicate(
+        self, parameters: dict[str, np.ndarray], data: Table, rng: np.random.Generator
+    ) -> Table:
+        """New data from these parameters, in the shape of `data`."""
+        return data.with_values(self.draw_rows(parameters, len(data), rng)[0])
+
+    def log_likelihood(self, parameters: dict[str, np.ndarray], data: Table) -> float:
+        sds = np.full(data.n_features, np.sqrt(parameters["noise_variance"]))
+        rows = FactorRows(data, parameters["offset"], sds, summarised=False)
+        weights = np.column_stack([parameters["loadings"] / sds[:, None], np.zeros_like(sds)])
+        return float(
+            rows.e_step(Loadings.at(weights, np.ones_like(sds))).log_likelihood
+            - rows.counts @ np.log(sds)
         )
-        offset, loadings, variance = truth.values()
-        truth["factors"] = rng.standard_normal((whole_number("n_rows", n_rows), self.rank))
-        truth["noise_variance"] = variance[0] if self.shared_noise else variance
-        return Simulation(
-            rng.normal(offset + truth["factors"] @ loadings.T, np.sqrt(variance)), truth
-        )
+
+    def invariants(self, parameters: dict[str, np.ndarray], data: Table) -> dict[str, float]:
+        """A few numbers that no rotation changes, for `calibrate`."""
+        loadings = parameters["loadings"]
+        return {
+            "first_offset": parameters["offset"][0],
+            "log_noise": np.log(parameters["noise_variance"]).mean(),
+            "signal_variance": np.square(loadings).sum(),
+            "covariance": loadings[0] @ loadings[-1],
+        }
 
     def prepare(self, data: Any) -> Table | Covariance:
         """The data as the checked container that engines take."""

@@ -20,15 +20,19 @@ import numpy as np
 
 from ppl_models.checks import numbers, per_feature, real_number, set_fields, whole_number
 from ppl_models.data.table import Table
+from ppl_models.maths.mixture_step import MixtureRows
 from ppl_models.maths.normal_wishart import (
     KINDS,
+    Components,
     NormalWishart,
+    as_blocks,
     block_size,
     diagonal_blocks,
     draw_gaussians,
     to_matrices,
 )
 from ppl_models.maths.random import draw_dirichlet
+from ppl_models.maths.workers import Workers
 from ppl_models.simulation import Simulation
 
 if TYPE_CHECKING:
@@ -128,12 +132,49 @@ class GaussianMixture:
         if n_features is None:
             n_features = next((len(x) for x in (self.mean, self.scale) if isinstance(x, tuple)), 2)
         moments = np.zeros(whole_number("n_features", n_features)), np.ones(n_features)
-        rng = np.random.default_rng(seed)
+        model, rng = self.with_moments(*moments), np.random.default_rng(seed)
+        truth = model.draw_parameters(None, rng)
+        rows, truth["assignments"] = self.draw_rows(truth, whole_number("n_rows", n_rows), rng)
+        return Simulation(rows, truth, model)
+
+    def tiny(self) -> Simulation:
+        """The smallest data worth testing a sampler on."""
+        return self.simulate(8, seed=0)
+
+    def draw_parameters(self, data: Any, rng: np.random.Generator) -> dict[str, np.ndarray]:
+        """From the prior of a resolved model."""
         weights = draw_dirichlet(rng, np.full(self.n_components, self.concentration))
-        means, blocks = self.with_moments(*moments).prior().draw(rng)
-        rows, assignments = draw_rows(rng, whole_number("n_rows", n_rows), weights, means, blocks)
-        truth = {"weights": weights, "means": means, "covariances": to_matrices(blocks)}
-        return Simulation(rows, truth | {"assignments": assignments})
+        means, blocks = self.prior().draw(rng)
+        return {"weights": weights, "means": means, "covariances": to_matrices(blocks)}
+
+    def draw_rows(
+        self, parameters: dict[str, np.ndarray], n_rows: int, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Rows and their assignments."""
+        own = as_blocks(parameters, self.covariance)
+        assignments = rng.choice(self.n_components, n_rows, p=own["weights"])
+        return draw_gaussians(rng, assignments, own["means"], own["blocks"]), assignments
+
+    def replicate(
+        self, parameters: dict[str, np.ndarray], data: Table, rng: np.random.Generator
+    ) -> Table:
+        """New data from these parameters, in the shape of `data`."""
+        return data.with_values(self.draw_rows(parameters, len(data), rng)[0])
+
+    def log_likelihood(self, parameters: dict[str, np.ndarray], data: Table) -> float:
+        own = as_blocks(parameters, self.covariance)
+        components = Components.at(own["weights"], own["means"], own["blocks"])
+        return MixtureRows(data.values, data.row_weights).e_step(components, Workers(1))[1]
+
+    def invariants(self, parameters: dict[str, np.ndarray], data: Table) -> dict[str, float]:
+        """A few numbers that no relabelling changes, for `calibrate`."""
+        weights, means = parameters["weights"], parameters["means"]
+        return {
+            "largest_weight": weights.max(),
+            "overall_mean": weights @ means[:, 0],
+            "lowest_mean": means[:, -1].min(),
+            "log_volume": weights @ np.linalg.slogdet(parameters["covariances"])[1],
+        }
 
     def prepare(self, data: Any) -> Table:
         """The data as the checked container that engines take."""
@@ -143,7 +184,7 @@ class GaussianMixture:
         """A copy with every default made explicit for this data."""
         table = self.prepare(data)
         if self.mean is None or self.scale is None:
-            return self.with_moments(*table.moments)
+            return self.with_moments(*table.usual_moments)
         return self.with_moments(np.zeros(table.n_features), np.ones(table.n_features))
 
     def prior(self) -> NormalWishart:
@@ -157,6 +198,11 @@ class GaussianMixture:
         return NormalWishart(
             self.covariance, np.outer(ones, mean), ones * self.mean_count, dof, blocks
         )
+
+    def floor_units(self, table: Table) -> np.ndarray:
+        """The variances behind EM's floor. A full matrix's rounding follows its outliers."""
+        is_full = block_size(self.covariance, table.n_features) > 1
+        return self.unit_variances((table.moments if is_full else table.usual_moments)[1])
 
     def unit_variances(self, variances: np.ndarray) -> np.ndarray:
         """The data's variances as the model's units: common if spherical, and 1 in place of 0."""
@@ -204,15 +250,3 @@ class GaussianMixture:
             if self.dof is None
             else real_number("dof", self.dof, n_features + 1.001),
         )
-
-
-def draw_rows(
-    rng: np.random.Generator,
-    n_rows: int,
-    weights: np.ndarray,
-    means: np.ndarray,
-    blocks: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray]:
-    """Rows and their assignments, given the parameters."""
-    assignments = rng.choice(len(weights), n_rows, p=weights)
-    return draw_gaussians(rng, assignments, means, blocks), assignments

@@ -28,7 +28,7 @@ from ppl_models.emissions.poisson import Poisson
 from ppl_models.gmm import GaussianMixture
 from ppl_models.maths.dirichlet import DirichletRows
 from ppl_models.maths.hmm_step import Conjugate, Steps
-from ppl_models.maths.normal_wishart import to_matrices
+from ppl_models.maths.normal_wishart import as_blocks, as_matrices
 from ppl_models.maths.random import draw_paths
 from ppl_models.maths.workers import Workers
 from ppl_models.simulation import Simulation
@@ -175,16 +175,55 @@ class HMM:
         model = self._with_defaults(
             ones * (10 * (self.emission == "poisson")), ones, range(2 * self.n_states)
         )
-        rng, prior, starts = np.random.default_rng(seed), model.prior(), np.cumsum([0, *lengths])
-        parameters = prior.draw(rng)
-        states = draw_paths(rng, parameters["moves"], starts)
-        values = prior.emission.emit(parameters, states, rng)
+        rng, starts = np.random.default_rng(seed), np.cumsum([0, *lengths])
+        truth = model.draw_parameters(None, rng)
+        values, truth["states"] = model.draw_steps(truth, starts, rng)
         if self.emission == "categorical":
             values = np.array(model.symbols)[values[:, 0]]
-        truth = split_moves(parameters) | {"states": states}
-        if "blocks" in truth:
-            truth["covariances"] = to_matrices(truth.pop("blocks"))
-        return Simulation(np.split(values, starts[1:-1]) if np.ndim(n_steps) else values, truth)
+        return Simulation(
+            np.split(values, starts[1:-1]) if np.ndim(n_steps) else values, truth, model
+        )
+
+    def tiny(self) -> Simulation:
+        """The smallest data worth testing a sampler on."""
+        return self.simulate([4, 4], seed=0)
+
+    def draw_parameters(self, data: Any, rng: np.random.Generator) -> Parameters:
+        """From the prior of a resolved model."""
+        return as_matrices(split_moves(self.prior().draw(rng)))
+
+    def draw_steps(
+        self, parameters: Parameters, starts: np.ndarray, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The observations and states of sequences with these starts, end to end."""
+        own = join_moves(as_blocks(parameters, self.covariance))
+        states = draw_paths(rng, own["moves"], starts)
+        return self.prior().emission.emit(own, states, rng), states
+
+    def replicate(
+        self, parameters: Parameters, data: Sequences, rng: np.random.Generator
+    ) -> Sequences:
+        """New data from these parameters, in the shape of `data`."""
+        values, states = self.draw_steps(parameters, data.starts, rng)
+        known = None if data.states is None else np.where(data.states < 0, -1, states)
+        return replace(data, steps=data.steps.with_values(values), states=known, past=None)
+
+    def log_likelihood(self, parameters: Parameters, data: Sequences) -> float:
+        steps = Steps(data, prior := self.prior(), Workers(1))
+        terms = prior.terms(join_moves(as_blocks(parameters, self.covariance)))
+        return float(steps.fill(steps.trellis(), terms).score(terms.log_moves).sum())
+
+    def invariants(self, parameters: Parameters, data: Sequences) -> dict[str, float]:
+        """A few numbers that no relabelling changes, for `calibrate`."""
+        first = parameters[next(iter(self.prior().emission.axes))][:, 0]
+        result = {
+            "staying": parameters["transitions"].trace(),
+            "first_step_mean": parameters["initial"] @ first,
+            "lowest_emission": first.min(),
+        }
+        if "covariances" in parameters:
+            result["log_volume"] = np.linalg.slogdet(parameters["covariances"])[1].sum()
+        return result
 
     def prepare(self, data: Any) -> Sequences:
         """The data as the checked container that engines take."""
@@ -200,19 +239,24 @@ class HMM:
             whole = np.floor(data.values)
             data.refuse((whole < 0) | (data.values > whole), "counts are whole and not negative")
         if data.states is not None:
-            self._check_known_states(data)
+            self._check_known_states(data if data.past is None else data.past.followed_by(data))
         return data
 
     def resolve(self, data: Any) -> HMM:
         """A copy with every default made explicit for this data."""
         data = self.prepare(data)
+        if len(data) == data.n_steps > 1:
+            raise ValueError(
+                f"These are {len(data)} sequences of one step. For one sequence, give an array "
+                "with a row for each step"
+            )
         unset = {
             "gaussian": (self.mean, self.scale),
             "poisson": (self.rate_mean,),
             "categorical": (),
         }
         ones = np.ones(data.n_features)
-        mean, variance = data.steps.moments if None in unset[self.emission] else (ones, ones)
+        mean, variance = data.steps.usual_moments if None in unset[self.emission] else (ones, ones)
         return self._with_defaults(mean, variance, data.symbols)
 
     def prior(self) -> Conjugate:
@@ -329,9 +373,7 @@ class HMM:
         blank = replace(data, steps=replace(data.steps, values=np.zeros((data.n_steps, 1))))
         prior = Conjugate(moves, Categorical(DirichletRows(np.ones((self.n_states, 1)))))
         steps, terms = Steps(blank, prior, Workers(1)), prior.terms(prior.mean())
-        reached = (
-            steps.fill(steps.trellis(), terms).log_filter(terms.log_moves).max(axis=0) > -np.inf
-        )
+        reached = np.isfinite(steps.fill(steps.trellis(), terms).score(terms.log_moves))
         if not (reached := steps.timeline.by_step(reached)).all():
             raise ValueError(
                 f"{data.describe(reached.argmin())} has a known state that only a forbidden move "
@@ -343,6 +385,12 @@ def split_moves(parameters: Parameters) -> Parameters:
     """With `initial` and `transitions` in place of `moves`."""
     others = {name: x for name, x in parameters.items() if name != "moves"}
     return {"initial": parameters["moves"][0], "transitions": parameters["moves"][1:]} | others
+
+
+def join_moves(parameters: Parameters) -> Parameters:
+    """The reverse of `split_moves`."""
+    others = {name: x for name, x in parameters.items() if name not in _MOVES}
+    return others | {"moves": np.vstack([parameters[name] for name in _MOVES])}
 
 
 def random_parameters(prior: Conjugate, data: Sequences, rng: np.random.Generator) -> Parameters:

@@ -19,6 +19,7 @@ import numpy as np
 from ppl_models.checks import flag, numbers, set_fields, whole_number
 from ppl_models.data import Corpus
 from ppl_models.maths.admixture import Rows, document_factors, expected_counts, word_factors
+from ppl_models.maths.fold_in import word_probabilities
 from ppl_models.maths.lda_priors import HYPERPRIOR_SHAPE, LEAST_PRIOR, MOST_PRIOR, Priors
 from ppl_models.maths.random import draw_dirichlet, draw_from_rows
 from ppl_models.maths.workers import Workers
@@ -165,20 +166,62 @@ class LDA:
             sized: list[Any] = [vocabulary, None if topics is None else topics[0], self.eta]
             n_words = next((np.size(values) for values in sized if np.ndim(values)), 100)
         blank = Corpus.from_counts(np.zeros((1, whole_number("n_words", n_words))), vocabulary)
-        priors = self._with_defaults(n_words, len(documents))._priors(blank)
+        model, rng = self._with_defaults(n_words, len(documents)), np.random.default_rng(seed)
+        truth = _draw_parameters(model._priors(blank), n_documents, rng)
+        if topics is not None:
+            truth["topics"] = self.checked_topics("topics", topics, n_words)
+        words, truth["assignments"] = _draw_words(truth, documents, rng)
+        return Simulation(
+            Corpus.from_sequence(documents, words, n_documents, blank.vocabulary), truth, model
+        )
 
-        rng = np.random.default_rng(seed)
-        priors = priors.draw_from_hyperprior(rng)
-        if topics is None:
-            topics = draw_dirichlet(rng, np.broadcast_to(priors.words.T, (self.n_topics, n_words)))
-        topics = self.checked_topics("topics", topics, n_words)
-        proportions = draw_dirichlet(rng, np.tile(priors.alpha, (n_documents, 1)))
-        assignments = draw_from_rows(rng, proportions, documents)
-        words = draw_from_rows(rng, topics, assignments)
+    def tiny(self) -> Simulation:
+        """The smallest data worth testing a sampler on."""
+        seeds: Any = self.seed_words or ()
+        vocabulary = sorted({word for words in seeds for word in words}) or None
+        n_words = len(self.eta) if isinstance(self.eta, tuple) else 5
+        if vocabulary:
+            vocabulary += [f"word {i}" for i in range(max(n_words - len(vocabulary), 0))]
+        return self.simulate(
+            4, len(vocabulary) if vocabulary else n_words, 6, vocabulary=vocabulary, seed=0
+        )
 
-        truth = {"topics": topics, "proportions": proportions, "assignments": assignments}
-        corpus = Corpus.from_sequence(documents, words, n_documents, blank.vocabulary)
-        return Simulation(corpus, truth | priors.learned)
+    def draw_parameters(self, data: Corpus, rng: np.random.Generator) -> dict[str, np.ndarray]:
+        """From the prior of a resolved model, for data of this shape."""
+        return _draw_parameters(self.priors(data), len(data), rng)
+
+    def replicate(
+        self, parameters: dict[str, np.ndarray], data: Corpus, rng: np.random.Generator
+    ) -> Corpus:
+        """New data from these parameters, in the shape of `data`."""
+        documents = np.repeat(np.arange(len(data)), data.lengths)
+        corpus = Corpus.from_sequence(
+            documents, _draw_words(parameters, documents, rng)[0], len(data), data.vocabulary
+        )
+        return replace(corpus, metadata=data.metadata, tokenizer=data.tokenizer)
+
+    @staticmethod
+    def log_likelihoods(parameters: dict[str, np.ndarray], data: Corpus) -> np.ndarray:
+        """By document, with the assignments summed out."""
+        rows = Rows.of(data.counts)
+        chances = word_probabilities(
+            rows, np.array(parameters["proportions"]), parameters["topics"]
+        )
+        documents = np.repeat(np.arange(len(data)), np.diff(rows.starts))
+        return np.bincount(documents, rows.values * np.log(chances.clip(1e-300)), len(data))
+
+    def log_likelihood(self, parameters: dict[str, np.ndarray], data: Corpus) -> float:
+        return float(self.log_likelihoods(parameters, data).sum())
+
+    def invariants(self, parameters: dict[str, np.ndarray], data: Corpus) -> dict[str, float]:
+        """A few numbers that no relabelling changes, for `calibrate`."""
+        topics, proportions = parameters["topics"], parameters["proportions"]
+        return {
+            "topic_concentration": np.square(topics).sum(),
+            "document_concentration": np.square(proportions).sum(),
+            "document_overlap": proportions[0] @ proportions[-1],
+            "first_word_chance": proportions[0] @ topics[:, 0],
+        } | {name: parameters[name].sum() for name in ("alpha", "eta") if name in parameters}
 
     def prepare(self, data: Any) -> Corpus:
         """The data as the checked container that engines take."""
@@ -256,6 +299,22 @@ class LDA:
             self.learn_alpha,
             self.learn_eta,
         )
+
+
+def _draw_parameters(
+    priors: Priors, n_documents: int, rng: np.random.Generator
+) -> dict[str, np.ndarray]:
+    priors = priors.draw_from_hyperprior(rng)
+    topics = draw_dirichlet(rng, np.broadcast_to(priors.words.T, priors.seeds.shape[::-1]))
+    proportions = draw_dirichlet(rng, np.tile(priors.alpha, (n_documents, 1)))
+    return {"topics": topics, "proportions": proportions} | priors.learned
+
+
+def _draw_words(
+    parameters: dict[str, np.ndarray], documents: np.ndarray, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    assignments = draw_from_rows(rng, parameters["proportions"], documents)
+    return draw_from_rows(rng, parameters["topics"], assignments), assignments
 
 
 def _seed_lists(seeds: Any, n_topics: int) -> tuple[tuple[Any, ...], ...]:

@@ -1,5 +1,7 @@
+import io
 import subprocess
 import sys
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -37,10 +39,15 @@ def test_fit_then_show(run, engine):
 
 
 def test_compare(run):
-    code, output = run("compare lda texts.txt --topics 2 --engine cvb0 --engine vem --test 0.2")
+    code, output = run(
+        "compare lda texts.txt --topics 2 --engine cvb0 --engine vem --test 0.2 --seeds 2 "
+        "--report out.html"
+    )
+    assert "score_sd" in Path("out.html").read_text(encoding="utf-8")
     assert code == 0
     assert "Corpus: 4 documents" in output
-    assert [line.split()[0] for line in output.splitlines()[-2:]] == ["CVB0", "VariationalEM"]
+    first_words = [line.split()[0] for line in output.splitlines() if line.strip()]
+    assert first_words[first_words.index("CVB0") + 1] == "VariationalEM"
 
 
 def test_stop_words_from_a_file(run, tmp_path):
@@ -138,3 +145,41 @@ def test_ratings_and_embeddings(run, tmp_path):
     assert "VariationalEM" in run("compare ratings ratings.csv --rank 1 --engine vem")[1]
     assert "dog: " in run("fit embedding texts.txt --dim 2")[1]
     assert "ClosedForm" in run("compare embedding texts.txt --dim 2 --engine closedform")[1]
+
+
+def applied(run, command):
+    code, output = run(f"apply fit.nc {command}")
+    assert code == 0
+    return pd.read_csv(io.StringIO(output), dtype={0: str})
+
+
+def test_apply_to_texts_keeps_ids_and_words_as_text(run, tmp_path):
+    run("fit lda texts.txt --topics 2 --stop-words none --out fit.nc")
+    (tmp_path / "new.csv").write_text(
+        'id,text\n007,a Cat\n"=1+1",bank zebra\n@é,loan\n', encoding="utf-8"
+    )
+    assert run("apply fit.nc new.csv --out result.csv") == (0, "")
+    table = pd.read_csv("result.csv", dtype={"document": str})
+    assert table["document"].tolist() == ["007", "'=1+1", "'@é"]
+    assert (table["topic_0"] > 0.5).tolist() == [True, False, False]
+    assert "overwrite" in run("apply fit.nc new.csv --out fit.nc")[0]
+    assert "--time does not apply to LDA" in run("apply fit.nc new.csv --time t")[0]
+    run("fit embedding texts.txt --dim 2 --out fit.nc")
+    assert "zebra" in applied(run, "new.csv")["word"].tolist()
+
+
+def test_apply_to_rows_steps_and_pairs(run, tmp_path):
+    x = [0.1 * (i % 4) + 9 * (i >= 20) for i in range(30)]
+    pd.DataFrame({"a": x, "b": x[::-1]}).to_csv("t.csv", index=False)
+    (tmp_path / "new.csv").write_text("id,b,note,a\n01,0.1,x,9.1\n02,NA,y,0.1\n")
+    run("fit gmm t.csv --components 2 --columns a --out fit.nc")
+    assert applied(run, "new.csv")[["id", "component"]].to_numpy().tolist() == [
+        ["01", 1],
+        ["02", 0],
+    ]
+    run("fit hmm t.csv --states 2 --columns a --engine vem --out fit.nc")
+    assert applied(run, "new.csv")["state"].tolist() == [1, 0]
+    (tmp_path / "r.csv").write_text("user,item,rating\n1,a,5\n1,7,1\n2,a,4\n")
+    (tmp_path / "pairs.csv").write_text("item,user\n7,2\n7,3\n")
+    run("fit ratings r.csv --rank 1 --engine vem --out fit.nc")
+    assert applied(run, "pairs.csv")["known"].tolist() == [True, False]

@@ -1,5 +1,7 @@
 """Matrix completion: its mathematics, and its queries."""
 
+import uuid
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,7 +9,7 @@ import torch
 from pyro import poutine
 from scipy import sparse, stats
 
-from inference import SVI, Gibbs, VariationalEM
+from inference import SVI, Gibbs, VariationalEM, load
 from inference.gibbs import completion as gibbs
 from inference.starts import completion as starts
 from inference.starts.completion import Point
@@ -22,7 +24,9 @@ from tests.tables import DATA, geweke_errors, needs_data
 
 ENGINES = [Gibbs(2, 50, 100), VariationalEM(), SVI(300)]
 every_engine = pytest.mark.parametrize("engine", ENGINES, ids=lambda engine: engine.name)
-FIXED = MatrixCompletion(2, mean=1.0, scale=2.0, precision_shape=3, precision_rate=3, noise_level=2)
+FIXED = MatrixCompletion(
+    2, mean=1.0, scale=2.0, precision_shape=3, precision_rate=3, noise_level=2, noise_shape=3
+)
 
 
 def planted(n_users=120, n_items=60, seed=0):
@@ -324,9 +328,59 @@ def test_degenerate_data_gives_finite_results(engine):
             "looks like a list",
         ),
         (lambda: Ratings.of(pd.DataFrame({"a": ["x"], "b": [1], "c": [2]})), r"Ratings\(users"),
+        (lambda: Ratings.of(np.arange(80).reshape(20, 4)), "looks like a list"),
+        (
+            lambda: Ratings.of(
+                pd.DataFrame([[1, 2, 3, 4]], columns=["user", "item", "rating", "score"])
+            ),
+            "looks like a list",
+        ),
         (lambda: MatrixCompletion(0), "rank"),
     ],
 )
 def test_bad_input(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call()
+
+
+@pytest.mark.parametrize(
+    "engine", [Gibbs(1, 300, 100), VariationalEM()], ids=lambda engine: engine.name
+)
+@pytest.mark.parametrize("constant", [False, True])
+def test_ratings_without_noise(engine, constant):
+    whole = np.ones((40, 30)) if constant else planted(40, 30)[1]
+    holes = np.where(np.random.default_rng(0).random(whole.shape) < 0.3, np.nan, whole)
+    table = quiet_fit(MatrixCompletion(2), holes, engine).predict(*np.nonzero(np.isnan(holes)))
+    np.testing.assert_allclose(table["mean"], whole[np.isnan(holes)], atol=0.02)
+
+
+def test_one_new_user_and_ids_with_no_rating():
+    matrix = np.pad(planted(20, 10)[1], ((0, 0), (0, 30)), constant_values=np.nan)
+    result = quiet_fit(MatrixCompletion(2), matrix, Gibbs(1, 20, 20, init=np.ones((40, 2))))
+    folded = result.fold_in(pd.Series({1: 5.0, 3: 1.0}, name=99))
+    assert folded.data.user_ids[20:].tolist() == [99]
+    assert max(*folded.recommend(99, 40).index, *result.similar_items(0, 40).index) == 9
+    for call, message in (
+        (result.fold_in, "users' ids"),
+        (lambda x: result.transform(x[0]), "40 items, not 1"),
+    ):
+        with pytest.raises((ValueError, TypeError), match=message):
+            call(matrix[:1])
+
+
+@pytest.mark.parametrize(
+    "ids",
+    [
+        [2**63 + 1, 2**63 + 2, 5],
+        [uuid.UUID(int=i) for i in range(3)],
+        [b"a", b"b", b"c"],
+        [(1, "a"), (1, "b"), (2, "a")],
+    ],
+)
+def test_ids_of_other_types_survive(ids, tmp_path):
+    result = quiet_fit(
+        MatrixCompletion(1), Ratings(ids[:2] * 2, [0, 0, 1, 1], [1, 2, 3, 5]), Gibbs(1, 5, 5)
+    )
+    result.fold_in(Ratings(ids[2:], [0], [1])).save(tmp_path / "fit.nc")
+    assert load(tmp_path / "fit.nc").data.user_ids.tolist() == ids
+    assert load(tmp_path / "fit.nc").predict(ids, 0)["known"].all()

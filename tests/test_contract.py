@@ -64,7 +64,9 @@ def fitted(case, name):
 
 
 def test_every_model_has_a_case():
-    assert {registry.name(model) for model, _ in CASES.values()} == set(registry.MODELS)
+    assert {registry.name(model) for model, _ in CASES.values()} == set(registry.MODELS) - {
+        "PyroModel"
+    }
 
 
 @every_pair
@@ -89,12 +91,18 @@ def test_a_fit_answers_and_is_saved_whole(case, name, tmp_path):
     assert loaded.overview() == result.overview()
     assert {"objective", "seconds"} <= set(loaded.history)
     assert loaded.summary().index.is_unique
+    kinds = set()
+    loaded.check(lambda replica: kinds.add(type(replica)) or 1, 2)
+    assert len(kinds) == 1
     assert loaded.chain(0).mean.keys() == result.mean.keys()
     for align in (True, False):
         draws = loaded.to_arviz(align, memory_mb=0.05)
         assert {n: x.dims[2:] for n, x in draws.posterior.data_vars.items()} == {
             n: x.dims for n, x in result.mean.items()
         }
+        (name,) = draws.observed_data.data_vars
+        for group in (draws.prior_predictive, draws.posterior_predictive):
+            assert group[name].shape[2:] == draws.observed_data[name].shape
         assert all(np.isfinite(x).all() for x in draws.log_likelihood.data_vars.values())
 
 

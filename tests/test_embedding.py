@@ -225,3 +225,21 @@ def test_the_matrix_is_never_dense(engine):
 def test_bad_input(model, data, message):
     with pytest.raises((ValueError, TypeError), match=message):
         quiet_fit(model, data)
+
+
+def test_words_that_the_dimensions_do_not_reach_have_no_neighbours():
+    result = quiet_fit(
+        WordEmbedding(1, weighting="counts"),
+        pd.DataFrame(
+            np.diag(np.geomspace(1e3, 1, 4).repeat(10)) + np.pad(np.full((10, 10), 1e3), (0, 30))
+        ),
+    )
+    with pytest.raises(ValueError, match="no direction"):
+        result.similar(35)
+    assert result.similar(0, 39)[35] == 0
+
+
+def test_a_filtered_corpus_is_counted_as_in_training():
+    texts = [f"cat rare{d} dog horse" if d % 2 else f"bank loan rare{d} money" for d in range(20)]
+    result = quiet_fit(WordEmbedding(2, window=1), corpus := Corpus.from_texts(texts))
+    np.testing.assert_allclose(result.transform(corpus), result.mean["vectors"], atol=1e-8)

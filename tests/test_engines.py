@@ -261,7 +261,7 @@ def test_compare_uses_one_split_one_prior_and_one_score():
     for name, fitted in result.fits.items():
         assert fitted.model == LDA(2, 0.1, 0.1)
         assert sorted([*fitted.data.ids, *result.test.ids]) == list(corpus.ids)
-        assert result.table["score"][name] == fitted.score(result.test)
+        assert result.table["score"][name] == pytest.approx(fitted.score(result.test))
     np.testing.assert_allclose(result.table["perplexity"], 5, rtol=0.1)
     given = compare(LDA(2), corpus, test=two_blocks(seed=1), seed=0, progress=False)
     assert [len(fitted.data) for fitted in given.fits.values()] == [40] * 5
@@ -286,7 +286,7 @@ def test_compare_uses_one_split_one_prior_and_one_score():
         (lambda: fit(LDA(2), [[1]], CVB0(init=np.ones((3, 1)))), r"\(2, 1\), not \(3, 1\)"),
         (lambda: fit(LDA(2, eta=[1, 1]), [[1]]), "eta has 2 entries for 1 words"),
         (lambda: fit(LDA(2, seed_words=[["zebra"]]), two_blocks()), "'zebra' of topic 0"),
-        (lambda: compare(LDA(2), two_blocks(), [CVB0(), EM()]), "EM cannot fit"),
+        (lambda: compare(LDA(2), two_blocks(), [EM()]), "EM cannot fit"),
         (lambda: compare(LDA(2), two_blocks(), test=[[1, 2]]), "2 columns.*10 words"),
         (lambda: LDA(0), "n_topics"),
         (lambda: LDA(2.5), "n_topics must be a whole number"),

@@ -161,8 +161,8 @@ def test_geweke(kind, missing):
 
 
 def test_enumeration_exposes_a_row_that_is_weighed_before_it_is_taken_out(tmp_path, monkeypatch):
-    removal = "        _move(rows[n], z[n], int64(-1), clusters, constants)\n"
-    weighing = "        _, total = _weigh(rows[n], every, clusters, constants)\n"
+    removal = "        move(rows[n], z[n], int64(-1), clusters, constants)\n"
+    weighing = "        _, total = weigh(rows[n], every, clusters, constants)\n"
     monkeypatch.setattr(
         gmm,
         "sweep",

@@ -7,7 +7,8 @@ import torch
 from scipy import stats
 
 from inference import EM, SVI, Gibbs, VariationalEM, compare
-from ppl_models import HMM
+from inference.run import Posterior
+from ppl_models import HMM, GaussianMixture
 from ppl_models.data import Sequences
 from tests.support import quiet_fit
 from tests.tables import DATA, needs_data
@@ -229,6 +230,18 @@ def test_degenerate_data_gives_finite_results(engine, emission):
         (lambda: HMM(2, "categorical").resolve([None]), "no observed symbol"),
         (lambda: HMM(2).resolve(["a", "b"]), 'emission="categorical"'),
         (lambda: HMM(2).resolve([[1], []]), "Sequence 1 is empty"),
+        (lambda: HMM(2, "categorical").resolve(["ACGT", "GGA"]), "sequences of letters"),
+        (lambda: HMM(2).resolve([[0.5], [1.0]]), "2 sequences of one step"),
+        (
+            lambda: HMM(2).resolve(pd.Series([1, 2], pd.date_range("2020", periods=2)[::-1])),
+            "sort_index",
+        ),
+        (
+            lambda: HMM(2, forbidden=[(1, 0)]).resolve(
+                Sequences.of(np.zeros(30), [{5: 1, 23: 0}.get(t) for t in range(30)])
+            ),
+            "Step 23 has a known state",
+        ),
         (lambda: HMM(2).resolve([1, np.inf]), "infinite"),
         (lambda: HMM(2).resolve([1, 1e200]), "too large"),
         (lambda: HMM(2).resolve([np.ones((2, 2)), np.ones((2, 3))]), "numbers of columns"),
@@ -243,3 +256,62 @@ def test_degenerate_data_gives_finite_results(engine, emission):
 def test_bad_input(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call()
+
+
+def test_an_outlier_leaves_later_densities_alone():
+    result, x = quiet_fit(HMM(2), regimes()), regimes()[:30]
+    wild = np.where(np.arange(30) == 5, 1e10, x)
+    np.testing.assert_allclose(result.log_density(wild)[10:], result.log_density(x)[10:], atol=0.8)
+
+
+@pytest.mark.parametrize(
+    "engine", [EM(), VariationalEM(), Gibbs(1, 50, 50)], ids=lambda engine: engine.name
+)
+@pytest.mark.parametrize("outlier", [-9999, -1e9])
+def test_an_outlier_in_training_sets_neither_prior_nor_floor(engine, outlier):
+    x = np.append(regimes(), outlier)
+    for model in (HMM(3), GaussianMixture(3)):
+        mean = quiet_fit(model, x, engine).mean
+        usual = np.abs(mean["means"].values[:, 0]) < 10
+        np.testing.assert_allclose(mean["covariances"].values[usual].ravel(), [1, 1], atol=0.4)
+
+
+def test_every_query_goes_on_from_the_past():
+    states = np.repeat([0, 1, 2], 20)
+    data = Sequences.of(np.random.default_rng(0).normal(5.0 * states), states=states)
+    model = HMM(3, forbidden=[(0, 2), (1, 0), (2, 0), (2, 1)], initial_concentration=[1, 0, 0])
+    result = compare(model, data, [EM()], seed=0, progress=False)
+    fitted, x = result.fits["EM"], data.values
+    assert result.table["score"].item() > -3
+    assert (
+        fitted.viterbi(result.test).tolist()
+        == fitted.viterbi(x[54:], given=x[:54]).tolist()
+        == [2] * 6
+    )
+    assert fitted.filter(x[54:], given=x[:54])[2].min() > 0.99
+
+
+def test_pandas_layouts():
+    panel = pd.Series(regimes(), pd.MultiIndex.from_product([list("ab"), range(200)]))
+    assert Sequences.of(panel).lengths.tolist() == [200, 200]
+    for symbols in (
+        pd.Series(list("abab")).values,
+        pd.qcut([1, 5, 2, 6], 2),
+        pd.Series([0.0, 1, 0, 1]).astype("category"),
+    ):
+        assert quiet_fit(HMM(2, "categorical"), symbols, EM()).mean["emissions"].shape == (2, 2)
+    known = Sequences.of({"a": [1.0], "b": [2.0]}, states={"b": [1], "a": [0]})
+    assert known.states.tolist() == [0, 1]
+
+
+def test_chains_around_a_ring_agree():
+    x = np.random.default_rng(0).normal(np.tile(np.repeat([0, 5, 10], 5), 10))
+    model, start = (
+        HMM(3, forbidden=[(0, 2), (1, 0), (2, 1)]),
+        [{"means": np.roll([0, 5, 10], k)} for k in (0, 1)],
+    )
+    chains = [quiet_fit(model, x, Gibbs(1, 20, 50, init=init)) for init in start]
+    joined = type(chains[0]).arrange(
+        chains[0].model, chains[0].data, Posterior.join([chain.posterior for chain in chains])
+    )
+    np.testing.assert_allclose(*joined.means["means"].values, atol=0.3)

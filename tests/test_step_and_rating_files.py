@@ -68,6 +68,19 @@ def test_forms_of_a_sequence_file(tmp_path, text):
     assert (steps.fillna(-1).to_numpy().ravel().tolist(), names) == ([5, -1, 3], None)
 
 
+def test_symbols_with_a_gap_and_letters_on_a_line(tmp_path):
+    assert read_steps(written(tmp_path, "sky\nsun\nNA\nrain\n"))[0]["sky"].isna().tolist() == [
+        False,
+        True,
+        False,
+    ]
+    assert read_steps(written(tmp_path, "ACG\n"))[0]["x1"].tolist() == list("ACG")
+    assert read_steps(written(tmp_path, "year,x\n2,1\n2,0\n"), time="none")[0]["x"].tolist() == [
+        1,
+        0,
+    ]
+
+
 def test_fasta(tmp_path):
     steps, names = read_steps(written(tmp_path, ">one\nAC\ngt\n>two\nA\n"))
     assert ("".join(steps["letter"]), names.tolist()) == ("ACGTA", [0, 0, 0, 0, 1])

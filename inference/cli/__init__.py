@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from inference.cli import common, demo, models
+from inference.cli import applying, common, demo, models
 from inference.cli.common import SavedFit
 
 app = typer.Typer(
@@ -26,6 +26,7 @@ for job, engines in models.ENGINES.items():
     compare_app.command(job.__name__, help=f"Compare engines on {job.__doc__}.")(
         common.command(job, common.compare, f"{engines}; repeat it. By default, all but nuts.")
     )
+app.command()(applying.apply)
 app.command()(demo.demo)
 
 

@@ -67,17 +67,31 @@ def compare(
     engine: list[str] | None = None,
     seed: Seed = None,
     test: TestShare = 0.1,
+    seeds: Annotated[int, Option(help="How many times to run each engine.")] = 1,
+    report: Annotated[Path | None, Option(help="Also write a self-contained HTML page.")] = None,
     threads: Threads = None,
     quiet: Quiet = False,
 ) -> None:
     import inference
 
     engines = [engine_named(job.model, name) for name in engine or []]
+    check_out(report, file)
     data = job.model.prepare(job.read())
     result = inference.compare(
-        job.model, data, engines or None, test, seed=seed, threads=threads, progress=not quiet
+        job.model,
+        data,
+        engines or None,
+        test,
+        seed=seed,
+        seeds=seeds,
+        threads=threads,
+        progress=not quiet,
     )
-    print(f"{data}\n\nHeld out, with seed {result.seed}:\n{result.test}\n\n{result}")
+    print(f"{data}\n\nHeld out, with seed {result.seed}:\n{result.test}\n\n{result}", flush=True)
+    if report is not None:
+        result.report(report)
+    if result.errors:
+        raise ValueError(f"{', '.join(result.errors)} failed")
 
 
 def command(
@@ -103,7 +117,7 @@ def check_out(out: Path | None, source: Path) -> None:
     from inference.results.storage import checked_target
 
     if out is not None and checked_target(out) == source.resolve():
-        raise ValueError(f"--out would overwrite the data in {source}")
+        raise ValueError(f"Writing there would overwrite the data in {source}")
 
 
 def report(result: Any) -> None:

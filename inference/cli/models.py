@@ -17,6 +17,11 @@ Format = Annotated[
     str | None, Option(help="lines, csv, tsv, jsonl, ldac or uci, if the guess is wrong.")
 ]
 Column = Annotated[str | None, Option(help="The column that holds the text.")]
+Vocabulary = Annotated[Path | None, Option(help="The words of LDA-C or UCI counts, one a line.")]
+Time = Annotated[
+    str | None, Option(help="The column to sort by, or none. By default, dates or years.")
+]
+SequenceColumn = Annotated[str | None, Option(help="The column that tells sequences apart.")]
 MinCount = Annotated[int | None, Option(help="Drop words with fewer tokens.")]
 StopWords = Annotated[str | None, Option(help="english (the default), none, or a file of words.")]
 Rows = Annotated[
@@ -37,9 +42,7 @@ def lda(
     format: Format = None,
     column: Column = None,
     id_column: Annotated[str | None, Option(help="The column that holds document ids.")] = None,
-    vocabulary: Annotated[
-        Path | None, Option(help="The words of LDA-C or UCI counts, one a line.")
-    ] = None,
+    vocabulary: Vocabulary = None,
     encoding: Encoding = "utf-8",
     min_count: MinCount = None,
     stop_words: StopWords = None,
@@ -95,21 +98,19 @@ def hmm(
         float, Option(help="A further prior count for staying in a state.")
     ] = 0.0,
     columns: Columns = None,
-    time: Annotated[
-        str | None, Option(help="The column to sort by. By default, dates or years.")
-    ] = None,
-    sequence: Annotated[str | None, Option(help="The column that tells sequences apart.")] = None,
+    time: Time = None,
+    sequence: SequenceColumn = None,
     encoding: Encoding = "utf-8",
 ) -> Job:
     """a hidden Markov model"""
     from ppl_models import HMM
-    from ppl_models.data.sequence_files import read_steps
+    from ppl_models.data.sequence_files import by_sequence, read_steps
 
     def read() -> Any:
         steps, names = read_steps(file, encoding, time, sequence)
         print(f"Steps are in the order of {steps.index.name or 'the file'}")
         steps = steps[_chosen_columns(file, steps, columns, symbols=emission == "categorical")]
-        return steps if names is None else dict(list(steps.groupby(names.to_numpy(), sort=False)))
+        return by_sequence(steps, names)
 
     return Job(HMM(states, emission, covariance=covariance, stickiness=stickiness), read)
 
@@ -127,7 +128,7 @@ def ratings(
     from ppl_models.data import Ratings
 
     return Job(
-        MatrixCompletion(rank), lambda: Ratings.read(file, columns and _names(columns), encoding)
+        MatrixCompletion(rank), lambda: Ratings.read(file, columns and names_in(columns), encoding)
     )
 
 
@@ -167,7 +168,7 @@ ENGINES: dict[Any, str] = {
 }
 
 
-def _names(columns: str) -> list[str]:
+def names_in(columns: str) -> list[str]:
     return [name.strip() for name in columns.split(",")]
 
 
@@ -201,7 +202,7 @@ def _chosen_columns(
     reasons = reasons_to_leave_out(frame, text_is_data=symbols)
     used = [name for name in frame if name not in reasons]
     if columns is not None:
-        used = _names(columns)
+        used = names_in(columns)
         for name in used:
             if name not in frame:
                 raise ValueError(f"{path} has no column {name!r}. Its columns are {list(frame)}")

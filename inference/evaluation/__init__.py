@@ -1,1 +1,1 @@
-"""Comparing engines."""
+"""Comparing and checking engines, and choosing among models."""

@@ -8,7 +8,6 @@ from inference.gibbs.lda import CollapsedGibbs, State
 from ppl_models.data import Corpus
 from ppl_models.lda import LDA
 from ppl_models.maths.admixture import document_counts
-from ppl_models.maths.random import draw_from_rows
 
 _MOST_PARAMETERS = 20_000
 
@@ -32,8 +31,4 @@ class TopicSites(CollapsedGibbs):
         } | priors.learned
 
     def state_from(self, sites: dict[str, Any], rng: np.random.Generator) -> State:
-        values, tokens = {name: value.numpy() for name, value in sites.items()}, self.tokens
-        weights = values["proportions"][tokens.documents] * values["topics"].T[tokens.words]
-        state = self.state_at(draw_from_rows(rng, weights, np.arange(len(weights))))
-        state.priors = self.priors.at(**{name: values[name] for name in self.priors.learned})
-        return state
+        return self.state_given({name: value.numpy() for name, value in sites.items()}, rng)

@@ -11,10 +11,15 @@ import numpy as np
 import pyro
 import torch
 
+from inference.engines import NUTS, Engine
 from inference.gibbs.driver import Recorder, sample
 from inference.run import Outcome, Posterior, Run
-from inference.svi.isolation import isolated_pyro
+from ppl_models.isolation import isolated_pyro
 from ppl_models.maths.workers import Workers
+
+
+def default_engine(model: Any, data: Any) -> Engine:
+    return NUTS()
 
 
 class Sites(Protocol):
@@ -48,7 +53,9 @@ class _NoUTurn:
         start = {name: torch.tensor(value) for name, value in self.sites.start_sites(rng).items()}
         strategy = pyro.infer.autoguide.init_to_value(values=start)
         kernel = pyro.infer.NUTS(
-            self.sites.model.model, init_strategy=strategy, max_plate_nesting=1
+            self.sites.model.model,
+            init_strategy=strategy,
+            max_plate_nesting=getattr(self.sites, "plate_nesting", 1),
         )
         kernel.setup(self.warmup, self.sites.data, marginal=True)
         return State(kernel, kernel.initial_params)

@@ -11,7 +11,7 @@ Target: the posterior of everything. A sweep draws, each given the rest,
 Several changes leave every prediction as it is, and those draws crawl along them. So a sweep also
 draws each from its exact conditional, where only the priors weigh in (Liu and Sabatti, 2000): one
 side's biases against the offset, its factors against the other's biases, and u's scale
-against v's.
+against v's. One more move rescales all the noise at once.
 """
 
 from dataclasses import dataclass
@@ -50,6 +50,12 @@ class RowGibbs(CompletionProblem):
     def init(self, rng: np.random.Generator) -> State:
         return State(self.start(rng))
 
+    def state_given(self, parameters: dict[str, np.ndarray], rng: np.random.Generator) -> State:
+        return State(Point.from_sites(self.model.sites(parameters)))
+
+    def parameters_of(self, state: State, rng: np.random.Generator) -> dict[str, np.ndarray]:
+        return self.model.parameters(state.draw.sites())
+
     def step(self, state: State, rng: np.random.Generator) -> float:
         point = state.draw
         residuals = self.update_rows(point, rng)
@@ -62,6 +68,7 @@ class RowGibbs(CompletionProblem):
         shape, rate = self.stretch_posterior(point, squares[USERS])
         point.stretch(np.sqrt(rng.standard_gamma(shape, len(rate)) / rate), squares)
 
+        self._rescale_noise(point, residuals, rng)
         level_shape, level_rate = self.level_posterior(point)
         point.level = rng.standard_gamma(level_shape) / level_rate
         shapes, rates = self.precision_posterior(point, residuals, squares)
@@ -90,6 +97,13 @@ class RowGibbs(CompletionProblem):
         own += np.append(d, bias)
         point.centres[side, :-1] += d
         point.offset -= bias
+
+    def _rescale_noise(self, point: Point, residuals: np.ndarray, rng: np.random.Generator) -> None:
+        """s → c s and each λ → λ / c. The likelihood proposes c, and s's prior accepts it."""
+        c = point.noise @ residuals / 2 / rng.standard_gamma(len(self.data) / 2)
+        if (c - 1) * point.level / self.model.noise_level - np.log(c) < rng.exponential():
+            point.noise[:] /= c
+            point.level *= c
 
     def _log_joint(
         self, point: Point, shapes: np.ndarray, rates: np.ndarray, user_squares: float

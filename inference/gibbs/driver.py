@@ -1,5 +1,6 @@
 """The outer loop of every sampler: chains on threads, warm-up, thinning and progress."""
 
+import math
 import threading
 from contextlib import ExitStack
 from typing import Any, Protocol
@@ -22,6 +23,11 @@ class Recorder(Protocol):
 
 
 class Sampler(Protocol):
+    """For `geweke` and `CustomGibbs`, a Gibbs sampler has two more methods.
+
+    `state_given(parameters, rng)` draws the rest of a state; `parameters_of(state, rng)` goes back.
+    """
+
     bytes_per_draw: int
 
     def init(self, rng: np.random.Generator) -> Any:
@@ -51,6 +57,8 @@ def sample(sampler: Sampler, engine: Any, run: Run) -> Outcome:
             if abandoned.is_set():
                 return None  # another thread is raising an exception
             log_joint[sweep] = sampler.step(state, rng)
+            if math.isnan(log_joint[sweep]):
+                raise FloatingPointError(f"{engine.name} diverged at sweep {sweep + 1}")
             if sweep == engine.warmup:
                 recorder = sampler.recorder(state, len(stored))
             if sweep >= engine.warmup:

@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 from scipy.special import gammaln
 
+from inference.results.factor_posterior import in_data_units
 from inference.starts.factors import FactorProblem
 from ppl_models.data.table import Covariance, Table
 from ppl_models.factors import RELEVANCE_RATE, RELEVANCE_SHAPE, FactorModel
@@ -54,6 +55,18 @@ class BlockedGibbs(FactorProblem):
             a, b = self.relevance_posterior(np.square(draw.weights[:, :-1]).sum(axis=0))
             relevance = rng.standard_gamma(a, self.rank) / b
         return State(draw, self.rows.e_step(draw, rng), relevance)
+
+    def state_given(self, parameters: dict[str, np.ndarray], rng: np.random.Generator) -> State:
+        weights = (
+            np.column_stack([parameters["loadings"], parameters["offset"] - self.mean])
+            / self.scale[:, None]
+        )
+        return self.state_at(
+            Loadings.at(weights, self.scale**2 / parameters["noise_variance"]), rng
+        )
+
+    def parameters_of(self, state: State, rng: np.random.Generator) -> dict[str, np.ndarray]:
+        return in_data_units(self.model, *state.draw[:2])
 
     def step(self, state: State, rng: np.random.Generator) -> float:
         means, roots = self.row_posterior(state.statistics, state.draw.precisions, state.relevance)

@@ -31,7 +31,7 @@ from ppl_models.data.table import Table
 from ppl_models.gmm import GaussianMixture
 from ppl_models.maths.gaussian_blocks import for_kernels, precisions_of
 from ppl_models.maths.gaussian_gaps import Conditionals
-from ppl_models.maths.normal_wishart import Components, NormalWishart
+from ppl_models.maths.normal_wishart import Components, NormalWishart, as_blocks, as_matrices
 from ppl_models.maths.random import draw_dirichlet, draw_from_rows, draw_key
 
 _SPLIT_MERGE_EVERY = 10
@@ -91,6 +91,15 @@ class CollapsedGibbs(MixtureProblem):
         rebuild(state.rows, state.z, clusters, self.constants)
         return state
 
+    def state_given(self, parameters: dict[str, np.ndarray], rng: np.random.Generator) -> State:
+        own = as_blocks(parameters, self.model.covariance)
+        state = self.state_at(Parameters(own["weights"], own["means"], own["blocks"]), rng)
+        state.sweeps = int(rng.integers(_SPLIT_MERGE_EVERY))
+        return state
+
+    def parameters_of(self, state: State, rng: np.random.Generator) -> dict[str, np.ndarray]:
+        return as_matrices(state.draw._asdict()) | {"assignments": state.z}
+
     def step(self, state: State, rng: np.random.Generator) -> float:
         sweep(state.rows, state.z, self.every, state.clusters, self.constants, draw_key(rng))
         state.sweeps += 1
@@ -98,7 +107,7 @@ class CollapsedGibbs(MixtureProblem):
             self.split_merge(state, rng)
 
         posterior, sizes = (
-            self._conditional(state.clusters),
+            self.conditional(state.clusters),
             state.clusters.sizes.astype(np.float64),
         )
         draw = Parameters(
@@ -106,11 +115,17 @@ class CollapsedGibbs(MixtureProblem):
         )
         means = self.prior.means + self.unit.ravel() * draw.means
         state.draw = Parameters(draw.weights, means, draw.blocks * self.unit * self.unit.mT)
-        log_joint = collapsed_log_joint(self.model.concentration, sizes, self.standard, posterior)
+        log_joint = self.log_joint(sizes, posterior)
         if len(self.places):
             self._redraw_missing(state, draw, rng)
             rebuild(state.rows, state.z, state.clusters, self.constants)
-        return log_joint + self.log_jacobian
+        return log_joint
+
+    def log_joint(self, sizes: np.ndarray, posterior: NormalWishart) -> float:
+        return (
+            collapsed_log_joint(self.model.concentration, sizes, self.standard, posterior)
+            + self.log_jacobian
+        )
 
     def split_merge(self, state: State, rng: np.random.Generator) -> None:
         """It rebuilds the clusters too, which clears the rounding of the rank-one updates."""
@@ -129,7 +144,7 @@ class CollapsedGibbs(MixtureProblem):
         else:
             rebuild(state.rows, state.z, *arguments)
 
-    def _conditional(self, clusters: Clusters) -> NormalWishart:
+    def conditional(self, clusters: Clusters) -> NormalWishart:
         """p(μ, Σ | z, x)."""
         prior, own = self.standard, self.every * (not self.constants.tied)
         roots = clusters.roots[own].reshape(prior.scale.shape)

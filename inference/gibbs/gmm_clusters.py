@@ -53,7 +53,7 @@ class Clusters(NamedTuple):
 
 
 @summing_kernel
-def _move(x: np.ndarray, k: int, sign: int, clusters: Clusters, constants: Constants) -> None:
+def move(x: np.ndarray, k: int, sign: int, clusters: Clusters, constants: Constants) -> None:
     """Put x into component k (sign 1), or take it out (sign -1)."""
     sizes, pools, means, roots, log_determinants, v, _ = clusters
     g = 0 if constants.tied else k
@@ -85,7 +85,7 @@ def _move(x: np.ndarray, k: int, sign: int, clusters: Clusters, constants: Const
 
 
 @summing_kernel
-def _weigh(
+def weigh(
     x: np.ndarray, choices: np.ndarray, clusters: Clusters, constants: Constants
 ) -> tuple[float, float]:
     """Set weights ∝ p(z = k) p(x | k) over `choices`. Returns their log scale and their sum."""
@@ -116,7 +116,7 @@ def _weigh(
 
 
 @summing_kernel
-def _choose(weights: np.ndarray, n: int, target: float) -> int:
+def choose(weights: np.ndarray, n: int, target: float) -> int:
     left = target
     for j in range(n - 1):
         left -= weights[j]
@@ -137,7 +137,7 @@ def rebuild(rows: np.ndarray, z: np.ndarray, clusters: Clusters, constants: Cons
                 roots[k, d, i] = i == min(d, roots.shape[2] - 1)
     for n in range(len(z)):
         if z[n] >= 0:
-            _move(rows[n], z[n], int64(1), clusters, constants)
+            move(rows[n], z[n], int64(1), clusters, constants)
 
 
 @summing_kernel
@@ -151,10 +151,10 @@ def sweep(
 ) -> None:
     """Redraw each row's component given the others."""
     for n in range(len(z)):
-        _move(rows[n], z[n], int64(-1), clusters, constants)
-        _, total = _weigh(rows[n], every, clusters, constants)
-        z[n] = _choose(clusters.weights, len(every), uniform(key + np.uint64(n)) * total)
-        _move(rows[n], z[n], int64(1), clusters, constants)
+        move(rows[n], z[n], int64(-1), clusters, constants)
+        _, total = weigh(rows[n], every, clusters, constants)
+        z[n] = choose(clusters.weights, len(every), uniform(key + np.uint64(n)) * total)
+        move(rows[n], z[n], int64(1), clusters, constants)
 
 
 @summing_kernel
@@ -174,13 +174,13 @@ def allocate(
     """
     result = 0.0
     for n in order:
-        top, total = _weigh(rows[n], choices, clusters, constants)
+        top, total = weigh(rows[n], choices, clusters, constants)
         result += top + np.log(total)
         if draw:
             z[n] = choices[
-                _choose(clusters.weights, len(choices), uniform(key + np.uint64(n)) * total)
+                choose(clusters.weights, len(choices), uniform(key + np.uint64(n)) * total)
             ]
-        _move(rows[n], z[n], int64(1), clusters, constants)
+        move(rows[n], z[n], int64(1), clusters, constants)
     return result
 
 
@@ -199,7 +199,7 @@ def redraw_incomplete(
     """Draw each incomplete row's component and missing cells together, given the parameters."""
     for j, n in enumerate(places):
         m, _ = condition(gappy[j], components, precisions, room)
-        z[n] = k = _choose(room.r, len(room.r), uniform(key + np.uint64(j)))
+        z[n] = k = choose(room.r, len(room.r), uniform(key + np.uint64(j)))
         draw_missing(room, m, k, noise[j])
         for d in room.missing[:m]:
             rows[n, d] = components.means[k, d] + room.gaps[k, d]

@@ -16,8 +16,9 @@ import numpy as np
 from inference.starts.hmm import HMMProblem
 from ppl_models.data.sequences import Sequences
 from ppl_models.emissions.base import Parameters
-from ppl_models.hmm import HMM
+from ppl_models.hmm import HMM, join_moves, split_moves
 from ppl_models.maths.hmm_step import Statistics
+from ppl_models.maths.normal_wishart import as_blocks, as_matrices
 from ppl_models.maths.trellis import Trellis
 
 
@@ -39,6 +40,12 @@ class ForwardBackwardSampler(HMMProblem):
     def state_at(self, draw: Parameters, rng: np.random.Generator) -> State:
         trellis = self.steps.trellis()
         return State(draw, self.steps.e_step(trellis, self.prior.terms(draw), rng)[0], trellis)
+
+    def state_given(self, parameters: dict[str, np.ndarray], rng: np.random.Generator) -> State:
+        return self.state_at(join_moves(as_blocks(parameters, self.model.covariance)), rng)
+
+    def parameters_of(self, state: State, rng: np.random.Generator) -> dict[str, np.ndarray]:
+        return as_matrices(split_moves(state.draw))
 
     def step(self, state: State, rng: np.random.Generator) -> float:
         """Returns log p(x, z), with the parameters integrated out."""

@@ -25,7 +25,7 @@ from inference.starts.lda import Problem
 from ppl_models.data import Corpus
 from ppl_models.lda import LDA
 from ppl_models.maths.lda_priors import Priors
-from ppl_models.maths.random import draw_from_rows
+from ppl_models.maths.random import draw_dirichlet, draw_from_rows
 
 MOST_DENSE_TOPICS = 192
 
@@ -38,6 +38,8 @@ class State:
 
 
 class CollapsedGibbs(Problem):
+    sufficient = ("assignments",)  # what a user's own sweep must give
+
     @staticmethod
     def defaults(model: LDA, corpus: Corpus) -> dict[str, Any]:
         return {"warmup": 1000, "draws": int(np.clip(5e7 / corpus.n_tokens, 500, 2000))}
@@ -58,6 +60,39 @@ class CollapsedGibbs(Problem):
         """The state with these assignments, in the order of `self.tokens`."""
         sweep = self.kernel(self.tokens, z.astype(np.uint16), self.priors)
         return State(self.priors, sweep, self.priors.log_joint(*self.counts(z)))
+
+    def state_given(self, parameters: dict[str, np.ndarray], rng: np.random.Generator) -> State:
+        """From `assignments` in the order of `Corpus.tokens`; or else they are drawn."""
+        tokens = self.tokens
+        if "assignments" in parameters:
+            z = parameters["assignments"][tokens.positions]
+            if z.min() < 0 or z.max() >= self.n_topics:
+                raise ValueError(f"assignments must be from 0 to {self.n_topics - 1}")
+        else:
+            weights = (
+                parameters["proportions"][tokens.documents] * parameters["topics"].T[tokens.words]
+            )
+            z = draw_from_rows(rng, weights, np.arange(len(weights)))
+        state = self.state_at(z.astype(np.int64))
+        if learned := {
+            name: parameters[name] for name in self.priors.learned if name in parameters
+        }:
+            state.priors = self.priors.at(**learned)
+            state.log_joint = state.priors.log_joint(*self.counts(z))
+        return state
+
+    def parameters_of(self, state: State, rng: np.random.Generator) -> dict[str, np.ndarray]:
+        z, priors = state.sweep.assignments(), state.priors
+        (n_dk, n_wk), in_order = self.counts(z), np.empty(len(z), np.int64)
+        in_order[self.tokens.positions] = z
+        topics, proportions = (
+            draw_dirichlet(rng, x) for x in ((n_wk + priors.words).T, n_dk + priors.alpha)
+        )
+        return {
+            "topics": topics,
+            "proportions": proportions,
+            "assignments": in_order,
+        } | priors.learned
 
     def step(self, state: State, rng: np.random.Generator) -> float:
         state.log_joint += state.sweep.run(state.priors, rng)

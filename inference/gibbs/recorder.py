@@ -18,9 +18,10 @@ class ParameterRecorder:
         aligned: Callable[[Any], dict[str, np.ndarray]],
         axes: dict[str, tuple[str, ...]],
         n_stored: int,
+        not_averaged: tuple[str, ...] = _ALIGNMENTS,
     ) -> None:
         self.aligned, self.axes, self.n_stored = aligned, axes, n_stored
-        self.n_draws = self.n_filled = 0
+        self.not_averaged, self.n_draws, self.n_filled = not_averaged, 0, 0
         self.sums: dict[str, np.ndarray] = {}
         self.stored: dict[str, np.ndarray] = {}
 
@@ -38,7 +39,7 @@ class ParameterRecorder:
         means = {
             name: (self.axes[name], x / self.n_draws)
             for name, x in self.sums.items()
-            if name not in _ALIGNMENTS
+            if name not in self.not_averaged
         }
         states = {
             name: (("draw", *self.axes[name]), x[: self.n_filled])

@@ -34,6 +34,7 @@ def arrange_labels(
     posterior: Posterior,
     sizes: Callable[[dict[str, np.ndarray]], np.ndarray],
     classes: np.ndarray,
+    match: Callable[[np.ndarray, np.ndarray], np.ndarray] = best_match,
 ) -> Posterior:
     """Match every chain's labels to those of the best chain, and put the largest first.
 
@@ -43,7 +44,7 @@ def arrange_labels(
     if n_chains > 1:
         means = [posterior.means.isel(chain=chain) for chain in range(n_chains)]
         matches = np.array(
-            [best_match(fit_class.similarities(means[best], own), classes) for own in means]
+            [match(fit_class.similarities(means[best], own), classes) for own in means]
         )
         posterior = posterior.relabel(fit_class.label_axis, matches)
         used = fit_class.agreeing(posterior)

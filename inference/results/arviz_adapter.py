@@ -55,3 +55,19 @@ def summary_table(draws: np.ndarray, names: list[str], diagnose: bool) -> pd.Dat
                 table["r_hat"] = arviz.rhat(data)["x"].values
             table.loc[np.ptp(flat, axis=0) == 0, "mcse_mean":] = np.nan
     return table
+
+
+def leave_one_out(data: Any) -> dict[str, float]:
+    """PSIS-LOO for each observation, its error, and the share with a Pareto k above 0.7."""
+    if "log_likelihood" not in data:
+        return {}
+    with warnings.catch_warnings(), np.errstate(all="ignore"):
+        warnings.simplefilter("ignore", UserWarning)  # about Pareto k, which is reported
+        result = _arviz().loo(data, pointwise=True, reff=1.0)
+    shapes = np.asarray(result.pareto_k)
+    total = result.elpd_loo if _is_old() else result.elpd
+    return {
+        "loo": total / shapes.size,
+        "loo_se": result.se / shapes.size,
+        "loo_unreliable": float(np.mean(shapes > 0.7)),
+    }

@@ -1,8 +1,11 @@
 """What every fit offers, whatever its model and engine."""
 
+import html
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import count, islice
 from os import PathLike
 from typing import Any, ClassVar, Self
 
@@ -13,8 +16,12 @@ import xarray as xr
 from inference.engines import Engine
 from inference.results import diagnostics
 from inference.results.arviz_adapter import inference_data
+from inference.results.predictive import Check, predictive_groups
 from inference.run import Outcome, Posterior
 from ppl_models.checks import real_number, whole_number
+from ppl_models.maths.normal_wishart import as_matrices
+
+Draw = dict[str, np.ndarray]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -27,6 +34,8 @@ class Fit(ABC):
     """
 
     label_axis: ClassVar[str]  # the axis whose labels are arbitrary: topic, component or state
+    permutes: ClassVar[bool] = False  # whether its labels can swap, rather than rotate
+    allows_loo: ClassVar[bool] = False  # whether leaving one unit out changes the posterior little
     same_label: ClassVar[float]  # the least similarity at which two chains have the same one
 
     model: Any
@@ -37,9 +46,16 @@ class Fit(ABC):
     seconds: float
     compile_seconds: float
 
-    @abstractmethod
     def score(self, data: Any, *, threads: int | None = None) -> float:
         """Mean log predictive density of new data, in nats for each observation."""
+        totals, sizes = self.score_terms(data, threads=threads)
+        return float(totals.sum() / sizes.sum())
+
+    @abstractmethod
+    def score_terms(
+        self, data: Any, *, threads: int | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The log density and the size of each independent unit of new data."""
 
     @abstractmethod
     def transform(self, data: Any, *, threads: int | None = None) -> pd.DataFrame:
@@ -55,7 +71,7 @@ class Fit(ABC):
         """New data, checked and laid out like the training data."""
 
     @staticmethod
-    def score_columns(score: float) -> dict[str, float]:
+    def score_columns(score: Any) -> dict[str, Any]:
         """A score as `compare` shows it."""
         return {"score": score}
 
@@ -80,6 +96,26 @@ class Fit(ABC):
     @abstractmethod
     def _monitored(self) -> list[diagnostics.Monitored]:
         """The draws that `summary` diagnoses."""
+
+    @abstractmethod
+    def _sampled(self, most: int, chains: Any) -> Iterator[Draw]:
+        """About `most` draws of the stored parameters, evenly from these chains."""
+
+    @abstractmethod
+    def _compared(self, draw: Draw, target: Draw) -> Draw:
+        """Vectors on which two fits can be compared, once their labels are matched."""
+
+    @abstractmethod
+    def _observed(self, data: Any) -> dict[str, Any]:
+        """The data or a replicate as name: (axes, values), for ArviZ."""
+
+    def _n_observed(self) -> int | None:
+        """The size of those; None if the data cannot be replicated."""
+        return sum(values.size for _, values in self._observed(self.data).values()) or None
+
+    def _as_given(self, data: Any) -> Any:
+        """The data or a replicate in the form that a user's statistic gets."""
+        return data
 
     @classmethod
     def _similarity_to_best(cls, posterior: Posterior) -> np.ndarray:
@@ -116,6 +152,11 @@ class Fit(ABC):
     @property
     def n_chains(self) -> int:
         return int(self.posterior.means.sizes["chain"])
+
+    @property
+    def has_spread(self) -> bool:
+        """False for a point estimate."""
+        return True
 
     @cached_property
     def chains_used(self) -> tuple[int, ...]:
@@ -156,13 +197,47 @@ class Fit(ABC):
         outcome = replace(self.outcome, posterior=self.posterior.isel(chain=[i]), history=history)
         return replace(self, outcome=outcome)
 
-    def to_arviz(self, align: bool = True, memory_mb: float = 256) -> Any:
+    def to_arviz(self, align: bool = True, memory_mb: float = 256, predictive: bool = True) -> Any:
         """Draws from all chains in the installed ArviZ's container, thinned to fit `memory_mb`.
 
-        With `align=False`, a sampler's labels are as it visited them.
+        With `align=False`, a sampler's labels are as it visited them. With `predictive`, prior
+        and predictive draws are added, within a second budget of that size.
         """
         groups = self._draws(align, real_number("memory_mb", memory_mb) * 1e6)
+        if predictive:
+            groups |= predictive_groups(self, groups["posterior"], memory_mb * 1e6)
         return inference_data({name: self._labelled(group) for name, group in groups.items()})
+
+    def draws(self, n: int = 100) -> list[Draw]:
+        """Up to n draws of the parameters, evenly from all chains, each as a dict of arrays."""
+        draws = self._sampled(max(whole_number("n", n), self.n_chains), range(self.n_chains))
+        return [as_matrices(draw) for draw in draws]
+
+    def check(
+        self, statistic: Callable[[Any], Any], replicates: int = 200, seed: int | None = None
+    ) -> Check:
+        """Set a statistic of the data beside its values on data drawn from the posterior.
+
+        It gets each data set in the form of the training data, with the same missing cells, and
+        gives a number, an array, a Series or a dict.
+        """
+        if self._n_observed() is None:
+            raise ValueError(
+                "A covariance matrix, weighted rows or a huge matrix cannot be replicated"
+            )
+        rng = np.random.default_rng(self.seed if seed is None else seed)
+        draws = (draw for _ in count() for draw in self._sampled(replicates, range(self.n_chains)))
+        replicas = (
+            self.model.replicate(draw, self.data, rng)
+            for draw in islice(draws, whole_number("replicates", replicates))
+        )
+        return Check.of(statistic, self._as_given(self.data), map(self._as_given, replicas))
+
+    def plot(self, ax: Any = None) -> Any:
+        """The model's natural picture. `inference.plots` has the others."""
+        from inference.plots import natural_picture
+
+        return natural_picture(self, ax)
 
     def summary(self) -> diagnostics.Summary:
         """ArviZ's table for the main quantities, with a verdict in `remarks`."""
@@ -179,6 +254,18 @@ class Fit(ABC):
             f"{type(self.model).__name__} fitted by {self.engine!r} in {self.seconds:.2f} s, "
             f"seed {self.seed}: {self.stop_reason}"
         )
+
+    def _repr_html_(self) -> str:
+        """For notebooks. It leaves out the diagnostics, which can take a while."""
+        parts = (
+            self,
+            self.data,
+            self.overview(),
+            ", ".join(f"{name} {x.shape}" for name, x in self.mean.items()),
+        )
+        title, data, overview, names = (html.escape(str(part)) for part in parts)
+        page = f"<p><b>{title}</b></p><pre>{data}\n\n{overview}</pre>"
+        return f"{page}<p><code>mean</code> has {names}</p>"
 
     @cached_property
     def _summary(self) -> diagnostics.Summary:

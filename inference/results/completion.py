@@ -18,9 +18,9 @@ from inference.results.neighbours import nearest, unit_rows
 from inference.results.parameters import Draw, ParameterFit, Units
 from inference.run import Posterior, evenly
 from ppl_models.checks import whole_number
-from ppl_models.completion import MatrixCompletion
+from ppl_models.completion import MatrixCompletion, signal
 from ppl_models.data.ratings import Ratings, checked_ids, places_of
-from ppl_models.maths.normal_wishart import LOG_2PI
+from ppl_models.maths.normal_wishart import log_normal
 from ppl_models.maths.row_solves import Groups, Problem, solve_rows
 from ppl_models.maths.workers import Workers
 
@@ -37,7 +37,7 @@ class CompletionFit(ParameterFit):
     first item factor that is at least 0.55 of the largest in size is positive.
     """
 
-    label_axis = "component"
+    label_axis, allows_loo = "component", True
     model: MatrixCompletion
     data: Ratings
 
@@ -66,7 +66,9 @@ class CompletionFit(ParameterFit):
     def recommend(self, user: Any, n: int = 10) -> pd.DataFrame:
         """`predict` for the n items of highest mean that the user has not rated."""
         row = places_of("user", [user], self.data.user_ids)[0]
-        items = self.data.item_ids.delete(self.data.columns[self.data.rows == row])
+        items = self.data.item_ids.delete(
+            [*self.data.columns[self.data.rows == row], *np.flatnonzero(~self._rated[1])]
+        )
         table = self.predict([user], items).droplevel("user")
         return table.sort_values("mean", ascending=False, kind="stable").head(whole_number("n", n))
 
@@ -79,16 +81,12 @@ class CompletionFit(ParameterFit):
             rows[data.rows], columns[data.columns], threads
         ):
             result[cells] = logsumexp(
-                _log_normal(data.values[cells], signals, variances), axis=0
+                log_normal(data.values[cells], signals, variances), axis=0
             ) - np.log(len(signals))
         index = pd.MultiIndex(
             [data.user_ids, data.item_ids], [data.rows, data.columns], names=["user", "item"]
         )
         return pd.Series(result, index, name="log_density")
-
-    def score(self, data: Any, *, threads: int | None = None) -> float:
-        """The mean of `log_density`."""
-        return float(self.log_density(data, threads=threads).mean())
 
     def transform(self, data: Any, *, threads: int | None = None) -> pd.DataFrame:
         """Each user's factors, from these ratings alone. Ratings of unknown items are skipped."""
@@ -101,12 +99,19 @@ class CompletionFit(ParameterFit):
 
         Their users are added; or, if known, placed anew from their old and new ratings.
         """
+        if not isinstance(data, Ratings | pd.DataFrame | pd.Series):
+            raise TypeError(
+                "fold_in needs the users' ids. Give Ratings, a DataFrame or a named Series"
+            )
         new, old = self.prepare(data), self.data
         rows, columns = self._places(new.user_ids, new.item_ids)
-        ids, usable = old.user_ids.append(new.user_ids[rows < 0]), columns[new.columns] >= 0
+        ids, usable = (
+            checked_ids("user", [*old.user_ids, *new.user_ids[rows < 0]]),
+            columns[new.columns] >= 0,
+        )
         if not usable.any():
             raise ValueError("None of these ratings is of an item that the fit knows")
-        rows = ids.get_indexer(new.user_ids)
+        rows = places_of("user", new.user_ids, ids)
         parts = zip(
             (old.rows, old.columns, old.values),
             (rows[new.rows], columns[new.columns], new.values),
@@ -115,7 +120,7 @@ class CompletionFit(ParameterFit):
         i, j, y = (np.append(before, added[usable]) for before, added in parts)
         joined, own = Ratings.from_positions(i, j, y, ids, old.item_ids), np.isin(i, rows)
         theirs = Ratings.from_positions(
-            new.user_ids.get_indexer(ids[i[own]]), j[own], y[own], new.user_ids, old.item_ids
+            pd.Index(rows).get_indexer(i[own]), j[own], y[own], new.user_ids, old.item_ids
         )
 
         def with_users(dataset: xr.Dataset, tables: np.ndarray) -> xr.Dataset:
@@ -137,20 +142,16 @@ class CompletionFit(ParameterFit):
 
     def similar_users(self, user: Any, n: int = 10) -> pd.Series:
         """The users whose factors have the greatest cosine with this one's."""
-        row = self._known("user", [user])[0]
-        return nearest(self._directions[0], self.data.user_ids, self._directions[0][row], n, [row])
+        return self._similar(0, user, n)
 
     def similar_items(self, item: Any, n: int = 10) -> pd.Series:
         """The items whose factors have the greatest cosine with this one's."""
-        column = self._known("item", [item])[0]
-        return nearest(
-            self._directions[1], self.data.item_ids, self._directions[1][column], n, [column]
-        )
+        return self._similar(1, item, n)
 
     def affinity(self, user: Any, item: Any) -> float:
         """The cosine between a user and an item: taste, apart from either one's bias."""
         users, items = self._directions
-        return float(users[self._known("user", [user])[0]] @ items[self._known("item", [item])[0]])
+        return float(users[self._known(0, user)] @ items[self._known(1, item)])
 
     def overview(self) -> str:
         mean = self._mean_draw
@@ -170,10 +171,26 @@ class CompletionFit(ParameterFit):
 
     @staticmethod
     def like(training: Ratings, data: Any) -> Ratings:
-        data = Ratings.of(data)
-        places_of("user", data.user_ids[:1], training.user_ids)  # refuses ids of another type
-        places_of("item", data.item_ids[:1], training.item_ids)
-        return data
+        """A Series is one user's ratings by item. A matrix with no labels goes by position."""
+        if isinstance(data, pd.Series):
+            if data.name is None:
+                raise ValueError(
+                    "A Series is one user's ratings by item. Give it the user's id as its name"
+                )
+            data = Ratings([data.name] * len(data), data.index, data)
+        labelled, ratings = isinstance(data, Ratings | pd.DataFrame), Ratings.of(data)
+        if labelled:
+            places_of("item", ratings.item_ids[:1], training.item_ids)  # refuses another type
+            return ratings
+        if ratings.shape[1] != training.shape[1]:
+            raise ValueError(
+                f"A matrix needs a row for each user and the fit's {training.shape[1]} items, not "
+                f"{ratings.shape[1]}"
+            )
+        users = training.user_ids if ratings.shape[0] == training.shape[0] else ratings.user_ids
+        return Ratings.from_positions(
+            ratings.rows, ratings.columns, ratings.values, users, training.item_ids
+        )
 
     @classmethod
     def arrange(cls, model: MatrixCompletion, data: Ratings, posterior: Posterior) -> Posterior:
@@ -231,11 +248,20 @@ class CompletionFit(ParameterFit):
             "item", items, self.data.item_ids
         )
 
-    def _known(self, side: str, ids: list[Any]) -> np.ndarray:
-        places = places_of(side, ids, getattr(self.data, f"{side}_ids"))
-        if places[0] < 0:
-            raise ValueError(f"The fit does not know the {side} {ids[0]!r}")
-        return places
+    def _known(self, side: int, key: Any) -> int:
+        name = ("user", "item")[side]
+        place = places_of(name, [key], getattr(self.data, f"{name}_ids"))[0]
+        if place < 0 or not self._rated[side][place]:
+            raise ValueError(f"The fit has no rating for the {name} {key!r}")
+        return int(place)
+
+    def _similar(self, side: int, key: Any, n: int) -> pd.Series:
+        place, directions = self._known(side, key), self._directions[side]
+        ids, skip = (
+            (self.data.user_ids, self.data.item_ids)[side],
+            [place, *np.flatnonzero(~self._rated[side])],
+        )
+        return nearest(directions, ids, directions[place], n, skip)
 
     def _predictions(
         self, rows: np.ndarray, columns: np.ndarray, threads: int | None
@@ -351,7 +377,15 @@ class CompletionFit(ParameterFit):
             signals = layout.signals(
                 arrays, np.arange(len(draws)), data.rows, data.columns, workers
             )
-        return _log_normal(data.values, signals, arrays["noise_variance"][:, data.rows])
+        return log_normal(data.values, signals, arrays["noise_variance"][:, data.rows])
+
+    def _compared(self, draw: Draw, target: Draw) -> Draw:
+        some = evenly(len(self.data), 200)
+        fitted = signal(draw, self.data.rows[some], self.data.columns[some])
+        return {"ratings": fitted, "noise_level": np.ravel(draw["noise_level"])}
+
+    def _observed(self, data: Ratings) -> dict[str, Any]:
+        return {"ratings": (("rating",), data.values)}
 
     def _coordinates(self) -> dict[str, Any]:
         names = dict.fromkeys(["component", "component_2"], np.arange(self.model.rank))
@@ -395,7 +429,3 @@ class CompletionFit(ParameterFit):
         ]
         first = ~pd.Index(names).duplicated()
         return [*monitored, Monitored(np.array(fitted)[..., first], list(dict.fromkeys(names)))]
-
-
-def _log_normal(values: np.ndarray, means: np.ndarray, variances: np.ndarray) -> np.ndarray:
-    return -((values - means) ** 2 / variances + np.log(variances) + LOG_2PI) / 2

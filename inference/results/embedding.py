@@ -1,7 +1,8 @@
 """The queries on fitted word embeddings."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import cached_property
 from os import PathLike
 from typing import Any
@@ -16,13 +17,15 @@ from inference.results.diagnostics import Monitored
 from inference.results.neighbours import nearest, unit_rows
 from inference.results.parameters import Draw, ParameterFit, Units
 from inference.results.storage import replacing
-from inference.run import Posterior
+from inference.run import Posterior, evenly
 from ppl_models.checks import whole_number
 from ppl_models.data import Cooccurrences, Corpus
 from ppl_models.embedding import SITES, WordEmbedding
 from ppl_models.maths.normal_wishart import LOG_2PI
 from ppl_models.maths.sparse_products import SparseProducts
 
+_NEGLIGIBLE = 1e-5
+_MOST_REPLICATED = 2e7  # cells; a replicate is dense
 AXES: dict[str, tuple[str, ...]] = {
     "vectors": ("word", "dim"),
     "context_vectors": ("context", "dim"),
@@ -105,33 +108,27 @@ class EmbeddingFit(ParameterFit):
         The halves are the even and the odd contexts. The word's vector is integrated out, under a
         Normal prior with the second moments of the fitted vectors.
         """
-        data, (vectors, contexts, noise) = (
-            self.prepare(data),
-            (self._mean_draw[name] for name in AXES),
-        )
+        data = self.prepare(data)
         x, total = self._weighted(data, threads), np.zeros(len(data))
-        values, axes = np.linalg.eigh(vectors.T @ vectors / len(vectors))
-        contexts = contexts @ (axes * np.sqrt(values.clip(0)))  # now the prior is Normal(0, I)
         squares = x.matrix.power(2)
-        for parity in (0, 1):
-            seen = (np.arange(len(contexts)) % 2 == parity)[:, None]
-            covariance = np.linalg.inv(
-                np.eye(self.model.dim) + contexts.T @ (contexts * seen) / noise
-            )
-            h = x.matmat(contexts * seen) @ covariance / noise
-            variances = noise + np.sum(contexts @ covariance * contexts, axis=1, keepdims=True)
-            weights = ~seen / variances
+        for hidden, h, contexts, variances in self._halves(x):
+            weights = hidden / variances
             fitted = h @ (contexts.T @ (contexts * weights)) - 2 * x.matmat(contexts * weights)
             total += (
                 squares @ weights[:, 0]
                 + np.sum(h * fitted, axis=1)
-                + np.sum(~seen * (np.log(variances) + LOG_2PI))
+                + np.sum(hidden * (np.log(variances) + LOG_2PI))
             )
-        return pd.Series(-total / (2 * len(contexts)), data.words, name="log_density")
+        return pd.Series(-total / (2 * data.shape[1]), data.words, name="log_density")
 
-    def score(self, data: Any, *, threads: int | None = None) -> float:
-        """The mean of `log_density`: nats for each held-out cell."""
-        return float(self.log_density(data, threads=threads).mean())
+    def standard_errors(self, data: Any) -> pd.DataFrame:
+        """Each cell's error in those predictions, over its standard deviation. This is dense."""
+        x = self._weighted(data := self.prepare(data), None)
+        errors = sum(
+            (x.matrix.toarray() - h @ contexts.T) * (hidden / np.sqrt(variances)).T
+            for hidden, h, contexts, variances in self._halves(x)
+        )
+        return pd.DataFrame(errors, data.words, data.contexts)
 
     def top_words(self, n: int = 10) -> pd.DataFrame:
         """A row for each dimension, with the words that are largest in it."""
@@ -165,7 +162,8 @@ class EmbeddingFit(ParameterFit):
                 dict(enumerate(self.top_words(8).head(20).to_numpy())),
             )
         else:
-            words = self.data.words[self._by_frequency[: len(self.data) // 10 + 10]]
+            rows = self._by_frequency[self._directions[self._by_frequency].any(axis=1)]
+            words = self.data.words[rows[: len(self.data) // 10 + 10]]
             title, lines = (
                 "Nearest words",
                 {word: self.similar(word, 6).index for word in words[:: max(len(words) // 10, 1)]},
@@ -181,7 +179,11 @@ class EmbeddingFit(ParameterFit):
     def like(training: Cooccurrences, data: Any, window: int = 5) -> Cooccurrences:
         data = Corpus.if_text(data, training.tokenizer)
         if isinstance(data, Corpus):
-            data = Cooccurrences.from_corpus(data.with_rare_words, training.window or window)
+            whole = data.with_rare_words  # one that is rare here may be a context of the fit
+            kept = whole.vocabulary[
+                whole.vocabulary.isin(data.vocabulary) | whole.vocabulary.isin(training.contexts)
+            ]
+            data = Cooccurrences.from_corpus(data.with_vocabulary(kept), training.window or window)
         elif not isinstance(data, Cooccurrences):
             data = Cooccurrences.from_counts(data)
         return data.in_contexts(training.contexts)
@@ -204,11 +206,30 @@ class EmbeddingFit(ParameterFit):
 
     @cached_property
     def _directions(self) -> np.ndarray:
-        return unit_rows(self._mean_draw["vectors"])
+        """0 for a word that the dimensions miss: scaled up, its vector would be noise."""
+        vectors = self._mean_draw["vectors"]
+        lengths = np.linalg.norm(vectors, axis=1)
+        kept = (self.model.weighted(self.data).row_squares > 0) & (
+            lengths > _NEGLIGIBLE * np.quantile(lengths, 0.9)
+        )
+        return unit_rows(vectors) * kept[:, None]
 
     @cached_property
     def _by_frequency(self) -> np.ndarray:
         return np.argsort(-self.data.matrix.sum(axis=1), kind="stable")
+
+    def _halves(self, x: SparseProducts) -> Iterator[tuple[np.ndarray, ...]]:
+        """A mask of hidden contexts; word and context vectors from the rest; and the variances."""
+        vectors, contexts, noise = (self._mean_draw[name] for name in AXES)
+        values, axes = np.linalg.eigh(vectors.T @ vectors / len(vectors))
+        contexts = contexts @ (axes * np.sqrt(values.clip(0)))  # now the prior is Normal(0, I)
+        for parity in (0, 1):
+            seen = (np.arange(len(contexts)) % 2 == parity)[:, None]
+            covariance = np.linalg.inv(
+                np.eye(self.model.dim) + contexts.T @ (contexts * seen) / noise
+            )
+            variances = noise + np.sum(contexts @ covariance * contexts, axis=1, keepdims=True)
+            yield ~seen, x.matmat(contexts * seen) @ covariance / noise, contexts, variances
 
     def _spelled(self, word: Any) -> Any:
         return (
@@ -222,7 +243,13 @@ class EmbeddingFit(ParameterFit):
             raise ValueError(
                 f"{word!r} is not in the vocabulary. `embed` gives a vector for a new word"
             )
-        return int(self.data.words.get_loc(self._spelled(word)))
+        row = int(self.data.words.get_loc(self._spelled(word)))
+        if not self._directions[row].any():
+            raise ValueError(
+                f"{word!r} has no direction: it has no context, or dim is too small to reach its "
+                "contexts"
+            )
+        return row
 
     def _weighted(self, data: Cooccurrences, threads: int | None) -> SparseProducts:
         return SparseProducts(self.model.weighted(data, self.data).matrix, threads)
@@ -248,11 +275,21 @@ class EmbeddingFit(ParameterFit):
         return Units("cells", "word", len(self.data))
 
     def _training_log_likelihoods(self, draws: list[Draw]) -> np.ndarray:
-        x, rows = self.model.weighted(self.data), []
-        for h, d, noise in ((draw[name] for name in AXES) for draw in draws):
-            errors = x.row_squares + np.sum(h * (h @ (d.T @ d) - 2 * x.matmat(d)), axis=1)
-            rows.append(-(errors.clip(0) / noise + len(d) * (np.log(noise) + LOG_2PI)) / 2)
-        return np.array(rows)
+        return np.array([self.model.log_likelihoods(draw, self.data) for draw in draws])
+
+    def _compared(self, draw: Draw, target: Draw) -> Draw:
+        h, d = (x[evenly(len(x), 20)] for x in (draw["vectors"], draw["context_vectors"]))
+        return {"cells": (h @ d.T).ravel(), "noise_variance": np.ravel(draw["noise_variance"])}
+
+    def _observed(self, data: Cooccurrences) -> dict[str, Any]:
+        return {"cells": (("word", "context"), self._as_given(data).to_numpy())}
+
+    def _n_observed(self) -> int | None:
+        n_cells = self.data.shape[0] * self.data.shape[1]
+        return n_cells if n_cells <= _MOST_REPLICATED else None
+
+    def _as_given(self, data: Cooccurrences) -> pd.DataFrame:
+        return replace(data, matrix=self.model.weighted(data).matrix).to_frame()
 
     def _coordinates(self) -> dict[str, Any]:
         return {
@@ -260,9 +297,6 @@ class EmbeddingFit(ParameterFit):
             "context": self.data.contexts,
             "dim": np.arange(self.model.dim),
         }
-
-    def _unaligned(self, draws: xr.Dataset) -> xr.Dataset:
-        return draws
 
     def _monitored(self) -> list[Monitored]:
         return [

@@ -14,7 +14,7 @@ from inference.results.diagnostics import Monitored
 from inference.results.factor_posterior import draw_from_q
 from inference.results.parameters import Draw
 from inference.results.tabular import Evaluator, TableFit
-from inference.run import Posterior
+from inference.run import Posterior, evenly
 from ppl_models.data.table import Covariance, Table, row_blocks
 from ppl_models.factors import FactorModel
 from ppl_models.maths.factor_step import Loadings, factor_posterior
@@ -154,10 +154,6 @@ class FactorFit(TableFit):
     def _draw_from_q(self, rng: np.random.Generator) -> Draw:
         return draw_from_q(self.model, self.posterior.states, rng)
 
-    def _draw_rows(self, draw: Draw, n: int, rng: np.random.Generator) -> np.ndarray:
-        signal = draw["offset"] + rng.standard_normal((n, self.model.rank)) @ draw["loadings"].T
-        return rng.normal(signal, np.sqrt(draw["noise_variance"]))
-
     def _unaligned(self, draws: xr.Dataset) -> xr.Dataset:
         if "rotation" not in draws:
             return draws
@@ -166,6 +162,12 @@ class FactorFit(TableFit):
                 data=draws["loadings"].values @ draws["rotation"].values.mT
             )
         )
+
+    def _compared(self, draw: Draw, target: Draw) -> Draw:
+        some = evenly(len(self._loadings), 20)
+        w = draw["loadings"][some]
+        others = {name: draw[name] for name in ("offset", "noise_variance")}
+        return super()._compared(others, target) | {"W Wᵀ": (w @ w.T)[np.triu_indices(len(w))]}
 
     def _monitored(self) -> list[Monitored]:
         return [

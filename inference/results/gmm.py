@@ -6,13 +6,13 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from inference.results.alignment import arrange_labels, as_visited
+from inference.results.alignment import arrange_labels
 from inference.results.diagnostics import Monitored
 from inference.results.parameters import Draw
 from inference.results.tabular import Evaluator, TableFit
 from inference.run import Posterior
 from ppl_models.data.table import Table
-from ppl_models.gmm import GaussianMixture, draw_rows
+from ppl_models.gmm import GaussianMixture
 from ppl_models.maths.mixture_step import MixtureRows
 from ppl_models.maths.normal_wishart import (
     Components,
@@ -57,6 +57,7 @@ def means_and_spreads(dataset: xr.Dataset, columns: pd.Index) -> pd.DataFrame:
 class MixtureFit(TableFit):
     """`mean` has `weights`, `means` and `covariances`. Components go by falling weight."""
 
+    permutes = True
     model: GaussianMixture
     data: Table
 
@@ -133,14 +134,8 @@ class MixtureFit(TableFit):
         means, blocks = NormalWishart(self.model.covariance, means, counts, dof, scale).draw(rng)
         return {"weights": draw_dirichlet(rng, concentration), "means": means, "blocks": blocks}
 
-    def _draw_rows(self, draw: Draw, n: int, rng: np.random.Generator) -> np.ndarray:
-        return draw_rows(rng, n, draw["weights"], draw["means"], draw["blocks"])[0]
-
     def _public(self, dataset: xr.Dataset) -> xr.Dataset:
         return with_covariances(dataset)
-
-    def _unaligned(self, draws: xr.Dataset) -> xr.Dataset:
-        return as_visited(draws, draws["labels"]) if "labels" in draws else draws
 
     def _monitored(self) -> list[Monitored]:
         draws = self._parameter_draws

@@ -1,7 +1,6 @@
 """The queries on a fitted hidden Markov model."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -10,7 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from inference.results import forecasts
-from inference.results.alignment import arrange_labels, as_visited
+from inference.results.alignment import arrange_labels, best_match
 from inference.results.diagnostics import Monitored
 from inference.results.gmm import means_and_spreads, variances_of, with_covariances
 from inference.results.parameters import Draw, ParameterFit, Units
@@ -21,13 +20,14 @@ from ppl_models.emissions.base import Emission
 from ppl_models.emissions.categorical import Categorical
 from ppl_models.emissions.gaussian import Gaussian
 from ppl_models.emissions.poisson import Poisson
-from ppl_models.hmm import HMM
-from ppl_models.maths.compiled import kernel
+from ppl_models.hmm import HMM, join_moves
 from ppl_models.maths.hmm_step import Conjugate, Steps
 from ppl_models.maths.normal_wishart import n_covariance_parameters
-from ppl_models.maths.random import draw_paths
+from ppl_models.maths.sequential import average_over_draws
 from ppl_models.maths.trellis import Trellis
 from ppl_models.maths.workers import Workers
+
+_LEAST_UNITS = 10
 
 
 def axes_of(emission: Emission) -> dict[str, tuple[str, ...]]:
@@ -46,28 +46,32 @@ def label_classes(model: HMM, data: Sequences) -> np.ndarray:
         for i in sorted(set(classes[:j]) - known):
             order = np.arange(n)
             order[[i, j]] = j, i
-            if np.array_equal(counts[np.append(0, order + 1)][:, order], counts):
+            if _keeps(counts, order):
                 classes[j] = i
                 break
     return classes
+
+
+def match_states(
+    similarity: np.ndarray, model: HMM, data: Sequences, classes: np.ndarray
+) -> np.ndarray:
+    """`best_match`. A prior such as a ring's survives a renumbering that no single swap does."""
+    order = best_match(similarity, np.zeros(len(classes)))
+    if np.array_equal(classes[order], classes) or (
+        data.states is None and _keeps(model.moves_prior().concentration, order)
+    ):
+        return order
+    return best_match(similarity, classes)
+
+
+def _keeps(counts: np.ndarray, order: np.ndarray) -> bool:
+    return np.array_equal(counts[np.append(0, order + 1)][:, order], counts)
 
 
 def state_shares(moves: np.ndarray, data: Sequences) -> np.ndarray:
     """The share of its steps that a sequence of about the data's length spends in each state."""
     ending = len(data) / data.n_steps
     return np.linalg.solve(np.eye(moves.shape[1]) - (1 - ending) * moves[1:].T, ending * moves[0])
-
-
-def _moves(draw: Draw) -> np.ndarray:
-    return np.vstack([draw["initial"], draw["transitions"]])
-
-
-@kernel
-def _running_sums(values: np.ndarray, firsts: np.ndarray) -> None:
-    """In place, and afresh in each sequence."""
-    for i in range(len(firsts)):
-        for t in range(firsts[i] + 1, firsts[i + 1] if i + 1 < len(firsts) else len(values)):
-            values[t] += values[t - 1]
 
 
 class HMMFit(ParameterFit):
@@ -79,39 +83,41 @@ class HMMFit(ParameterFit):
     Results for a list of sequences are indexed by (sequence, time).
     """
 
-    label_axis = "state"
+    label_axis, permutes = "state", True
     model: HMM
     data: Sequences
 
-    def filter(self, data: Any, *, threads: int | None = None) -> pd.DataFrame:
-        """p(state at t | the steps up to t), averaged over draws."""
-        return self._probabilities(data, Trellis.filter, threads)
+    def filter(self, data: Any, given: Any = None, *, threads: int | None = None) -> pd.DataFrame:
+        """p(state at t | the steps up to t), averaged over draws. `given` came just before."""
+        return self._probabilities(data, given, Trellis.filter, threads)
 
-    def smooth(self, data: Any, *, threads: int | None = None) -> pd.DataFrame:
+    def smooth(self, data: Any, given: Any = None, *, threads: int | None = None) -> pd.DataFrame:
         """p(state at t | the whole sequence), averaged over draws."""
-        return self._probabilities(data, lambda trellis, moves: trellis.smooth(moves)[0], threads)
+        return self._probabilities(
+            data, given, lambda trellis, moves: trellis.smooth(moves)[0], threads
+        )
 
     def transform(self, data: Any, *, threads: int | None = None) -> pd.DataFrame:
         """The same as `smooth`."""
         return self.smooth(data, threads=threads)
 
-    def viterbi(self, data: Any, *, threads: int | None = None) -> pd.Series:
+    def viterbi(self, data: Any, given: Any = None, *, threads: int | None = None) -> pd.Series:
         """The likeliest path under the parameters in `mean`."""
-        data = self.prepare(data)
-        for trellis, moves in self._filled(data, [self._mean_draw], threads):
+        data, whole, new = self._continued(data, given)
+        for trellis, moves in self._filled(whole, [self._mean_draw], threads):
             path = trellis.timeline.by_step(trellis.viterbi(moves))
-        return pd.Series(path, data.index, name="state", copy=False)
+        return pd.Series(path[new], data.index, name="state", copy=False)
 
-    def sample_paths(self, data: Any, n: int = 1, seed: int | None = None) -> pd.DataFrame:
+    def sample_paths(
+        self, data: Any, n: int = 1, seed: int | None = None, given: Any = None
+    ) -> pd.DataFrame:
         """A column for each path from the posterior. Each has its own draw of the parameters."""
-        data, rng, draws = (
-            self.prepare(data),
-            np.random.default_rng(seed),
-            self._predictive(self.chains_used),
-        )
+        (data, whole, new), rng = self._continued(data, given), np.random.default_rng(seed)
+        draws = self._predictive(self.chains_used)
         chosen = [draws[i] for i in rng.integers(len(draws), size=whole_number("n", n))]
         paths = [
-            t.timeline.by_step(t.sample(moves, rng)) for t, moves in self._filled(data, chosen)
+            t.timeline.by_step(t.sample(moves, rng))[new]
+            for t, moves in self._filled(whole, chosen)
         ]
         return pd.DataFrame(np.column_stack(paths), data.index).rename_axis(columns="path")
 
@@ -121,21 +127,41 @@ class HMMFit(ParameterFit):
         given: the steps just before `data`, from which the filter goes on. They are taken to be
             training data, so they do not weigh the draws a second time.
         """
-        data = self.prepare(data)
-        return pd.Series(self._log_densities(data, given, threads), data.index, name="log_density")
+        data, values = self._log_densities(data, given, threads)
+        return pd.Series(values, data.index, name="log_density")
 
     def score(self, data: Any, given: Any = None, *, threads: int | None = None) -> float:
         """The mean of `log_density`. A gap is a step of log density 0."""
-        return float(self._log_densities(self.prepare(data), given, threads).mean())
+        return float(self._log_densities(data, given, threads)[1].mean())
+
+    def score_terms(
+        self, data: Any, *, threads: int | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """By sequence; or if they are few, by stretches of time, which are nearly independent."""
+        data, values = self._log_densities(data, None, threads)
+        starts = data.starts
+        if len(data) < _LEAST_UNITS:
+            starts = np.unique(np.linspace(0, data.n_steps, 2 * _LEAST_UNITS + 1).astype(int))
+        return np.add.reduceat(values, starts[:-1]), np.diff(starts)
 
     def forecast(self, data: Any, steps: int = 1, level: float = 0.9) -> pd.DataFrame:
         """The steps after a sequence: `mean`, `sd` and the central interval from `low` to `high`.
 
         With several features, those columns stand under each. For symbols: the chance of each.
         """
-        data, draws = self._one_sequence(data, "forecast"), self._predictive(range(self.n_chains))
+        (data, whole, _), draws = (
+            self._continued(data, None),
+            self._predictive(range(self.n_chains)),
+        )
+        if len(data) > 1:
+            raise ValueError(f"forecast takes one sequence, not {len(data)}")
         weights = np.empty((whole_number("steps", steps), len(draws), self.model.n_states))
-        now = self._last_states(data, draws, None)[:, 0]
+        now = np.array(
+            [
+                t.filter(moves)[:, t.timeline.place(whole.starts[1] - 1)].copy()
+                for t, moves in self._filled(whole, draws)
+            ]
+        )
         transitions = np.array([draw["transitions"] for draw in draws])
         for step in range(steps):
             weights[step] = now = np.einsum("si,sij->sj", now, transitions)
@@ -155,8 +181,7 @@ class HMMFit(ParameterFit):
         """A new sequence of n steps from the posterior predictive, with its `state`."""
         rng, draws = np.random.default_rng(seed), self._predictive(self.chains_used)
         draw = draws[rng.integers(len(draws))]
-        states = draw_paths(rng, _moves(draw), np.array([0, whole_number("n", n)]))
-        values = self._prior.emission.emit(draw, states, rng)
+        values, states = self.model.draw_steps(draw, np.array([0, whole_number("n", n)]), rng)
         if self.data.symbols is not None:
             values = self.data.symbols.to_numpy()[values]
         table = pd.DataFrame(values, columns=self.data.columns)
@@ -214,10 +239,13 @@ class HMMFit(ParameterFit):
     def arrange(cls, model: HMM, data: Sequences, posterior: Posterior) -> Posterior:
         def ranks(means: Draw) -> np.ndarray:
             if "emissions" in means:
-                return state_shares(_moves(means), data)
+                return state_shares(join_moves(means)["moves"], data)
             return -means["means" if "means" in means else "rates"][:, 0]
 
-        return arrange_labels(cls, posterior, ranks, label_classes(model, data))
+        classes = label_classes(model, data)
+        return arrange_labels(
+            cls, posterior, ranks, classes, lambda x, own: match_states(x, model, data, own)
+        )
 
     @staticmethod
     def similarities(first: xr.Dataset, second: xr.Dataset) -> np.ndarray:
@@ -238,52 +266,37 @@ class HMMFit(ParameterFit):
             steps = Steps(data, self._prior, workers)
             trellis = steps.trellis()
             for draw in draws:
-                terms = self._prior.terms(draw | {"moves": _moves(draw)})
+                terms = self._prior.terms(join_moves(draw))
                 yield steps.fill(trellis, terms), terms.log_moves
 
-    def _probabilities(self, data: Any, recursion: Any, threads: int | None) -> pd.DataFrame:
-        data, draws = self.prepare(data), self._predictive(self.chains_used)
+    def _continued(self, data: Any, given: Any) -> tuple[Sequences, Sequences, slice]:
+        """The data; the same after any past; and where the data lies in that."""
+        data = self.like(self.data, data)
+        if (past := data.past if given is None else self.like(self.data, given)) is None:
+            return data, self.model.prepare(data), slice(0, None)
+        if len(past) > 1 or len(data) > 1:
+            raise ValueError("With given, each must be one sequence")
+        return data, self.model.prepare(past.followed_by(data)), slice(past.n_steps, None)
+
+    def _probabilities(
+        self, data: Any, given: Any, recursion: Any, threads: int | None
+    ) -> pd.DataFrame:
+        (data, whole, new), draws = self._continued(data, given), self._predictive(self.chains_used)
         total: Any = 0.0
-        for trellis, moves in self._filled(data, draws, threads):
+        for trellis, moves in self._filled(whole, draws, threads):
             total += recursion(trellis, moves)
-        table = pd.DataFrame(trellis.timeline.by_step(total / len(draws)), data.index, copy=False)
+        table = pd.DataFrame(
+            trellis.timeline.by_step(total / len(draws))[new], data.index, copy=False
+        )
         return table.rename_axis(columns="state")
 
-    def _one_sequence(self, data: Any, purpose: str) -> Sequences:
-        data = self.prepare(data)
-        if len(data) > 1:
-            raise ValueError(f"{purpose} takes one sequence, not {len(data)}")
-        return replace(data, names=None)
-
-    def _last_states(self, data: Sequences, draws: list[Draw], threads: int | None) -> np.ndarray:
-        """The filter at the end of each sequence: (draw, sequence, state)."""
-        return np.array(
-            [
-                t.filter(moves)[:, t.timeline.place(data.starts[1:] - 1)].T
-                for t, moves in self._filled(data, draws, threads)
-            ]
-        )
-
-    def _log_densities(self, data: Sequences, given: Any, threads: int | None) -> np.ndarray:
-        draws, past = self._predictive(range(self.n_chains)), data.past if given is None else given
-        n_past = 0
-        if past is not None:
-            past, data = self._one_sequence(past, "given"), self._one_sequence(data, "given")
-            n_past, data = past.n_steps, past.followed_by(data)
-            data = self.model.prepare(data)
-        firsts, total = (
-            np.maximum(data.starts[:-1] - n_past, 0),
-            np.full(data.n_steps - n_past, -np.inf),
-        )
-        for trellis, moves in self._filled(data, draws, threads):
-            logs = trellis.timeline.by_step(trellis.score(moves))[n_past:]
-            if len(draws) == 1:
-                return logs
-            _running_sums(logs, firsts)
-            np.logaddexp(total, logs, out=total)
-        steps = np.diff(total, prepend=0)
-        steps[firsts] = total[firsts] - np.log(len(draws))
-        return steps
+    def _log_densities(
+        self, data: Any, given: Any, threads: int | None
+    ) -> tuple[Sequences, np.ndarray]:
+        data, whole, new = self._continued(data, given)
+        filled = self._filled(whole, self._predictive(range(self.n_chains)), threads)
+        each = (trellis.timeline.by_step(trellis.score(moves))[new] for trellis, moves in filled)
+        return data, average_over_draws(each, data.starts)
 
     @property
     def _units(self) -> Units:
@@ -301,6 +314,12 @@ class HMMFit(ParameterFit):
             [x if len(data) == 1 else np.add.reduceat(x, data.starts[:-1]) for x in logs]
         )
 
+    def _observed(self, data: Sequences) -> dict[str, Any]:
+        return {"x": (("time", "feature"), data.values)}
+
+    def _as_given(self, data: Sequences) -> Any:
+        return data.as_given()
+
     def _coordinates(self) -> dict[str, Any]:
         data = self.data
         names = dict.fromkeys(["state", "next_state"], np.arange(self.model.n_states))
@@ -310,9 +329,6 @@ class HMMFit(ParameterFit):
 
     def _public(self, dataset: xr.Dataset) -> xr.Dataset:
         return with_covariances(dataset) if "blocks" in dataset else dataset
-
-    def _unaligned(self, draws: xr.Dataset) -> xr.Dataset:
-        return as_visited(draws, draws["labels"]) if "labels" in draws else draws
 
     def _monitored(self) -> list[Monitored]:
         draws = self._parameter_draws

@@ -1,5 +1,6 @@
 """The queries on a fitted LDA."""
 
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
@@ -8,11 +9,11 @@ import pandas as pd
 import xarray as xr
 
 from inference.results.alignment import arrange_labels
-from inference.results.base import Fit
+from inference.results.base import Draw, Fit
 from inference.results.coherence import npmi
 from inference.results.diagnostics import Monitored
 from inference.results.lda_posterior import Draws
-from inference.run import Posterior
+from inference.run import Posterior, evenly
 from ppl_models.checks import real_number, whole_number
 from ppl_models.data import Corpus
 from ppl_models.lda import LDA
@@ -27,6 +28,7 @@ from ppl_models.maths.workers import Workers
 
 _SCORED_DRAWS = 64
 _LEADING_WORDS = 3
+_COMPARED_WORDS = 10
 
 
 class LDAFit(Fit):
@@ -36,7 +38,7 @@ class LDAFit(Fit):
     or a vector alpha, keep their numbers.
     """
 
-    label_axis = "topic"
+    label_axis, permutes = "topic", True
     same_label = 0.85
     model: LDA
     data: Corpus
@@ -51,6 +53,20 @@ class LDAFit(Fit):
         words = self.data.vocabulary.to_numpy()[self._top_columns(n, relevance)]
         table = pd.DataFrame(words, columns=range(1, words.shape[1] + 1)).rename_axis("topic")
         return table.assign(stable=self.stability()["stable"]) if self.n_chains > 1 else table
+
+    def word_intervals(self, n: int = 10, level: float = 0.9) -> pd.DataFrame:
+        """Each topic's top n words, with the `mean` of their probability, and `low` to `high`."""
+        columns, tail = self._top_columns(n), (1 - real_number("level", level, 0, 1)) / 2
+        draws = self._source.cells(columns)[list(self.chains_used)]
+        low, high = np.quantile(draws, [tail, 1 - tail], axis=(0, 1))
+        topics = np.arange(len(columns)).repeat(columns.shape[1])
+        index = pd.MultiIndex.from_arrays(
+            [topics, self.data.vocabulary[columns.ravel()]], names=["topic", "word"]
+        )
+        return pd.DataFrame(
+            {"mean": self.mean["topics"].values[topics, columns.ravel()], "low": low, "high": high},
+            index,
+        )
 
     def top_documents(self, topic: int, n: int = 10) -> pd.DataFrame:
         """The training documents with the largest proportion of a topic, with their metadata."""
@@ -141,8 +157,8 @@ class LDAFit(Fit):
         return corpus.with_vocabulary(training.vocabulary)
 
     @staticmethod
-    def score_columns(score: float) -> dict[str, float]:
-        return {"score": score, "perplexity": float(np.exp(-score))}
+    def score_columns(score: Any) -> dict[str, Any]:
+        return {"score": score, "perplexity": np.exp(-score)}
 
     def transform(self, data: Any, *, threads: int | None = None) -> pd.DataFrame:
         """Topic proportions of new documents. `attrs["unseen_tokens"]` counts what was skipped."""
@@ -156,8 +172,10 @@ class LDAFit(Fit):
         table.attrs["unseen_tokens"] = int(corpus.removed["tokens"][unseen].sum())
         return table
 
-    def score(self, data: Any, *, threads: int | None = None) -> float:
-        """Document completion: log probability a token of half of each document, given the rest.
+    def score_terms(
+        self, data: Any, *, threads: int | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Document completion: the log probability of half of each document, given the rest.
 
         Perplexity is exp(-score). A sampler's predictions are averaged over up to 64 stored draws
         from all chains.
@@ -167,7 +185,7 @@ class LDAFit(Fit):
             (draws.topics(*place), draws.priors_at(*place).alpha)
             for place in draws.spread(_SCORED_DRAWS)
         )
-        return completion_score(self.prepare(data), models, threads)
+        return completion_terms(self.prepare(data), models, threads)
 
     def overview(self) -> str:
         table, shares = self.top_words(10), self.mean["share"].values
@@ -226,6 +244,24 @@ class LDAFit(Fit):
     def _draws(self, align: bool, n_bytes: float) -> dict[str, xr.Dataset]:
         return self._source.groups(align, n_bytes)
 
+    def _sampled(self, most: int, chains: Any) -> Iterator[Draw]:
+        rng, n_stored = (
+            np.random.default_rng(self.seed),
+            self.posterior.states.sizes.get("draw", most),
+        )
+        for chain in chains:
+            for draw in evenly(n_stored, most // len(chains)):
+                yield self._source.draw(chain, draw, rng)
+
+    def _compared(self, draw: Draw, target: Draw) -> Draw:
+        """Each topic's leading words. Most others hardly differ from their prior."""
+        n = min(_COMPARED_WORDS, self.data.n_words)
+        leading = np.argpartition(-target["topics"], n - 1, axis=1)[:, :n]
+        return {"topics": np.take_along_axis(draw["topics"], leading, axis=1).ravel()}
+
+    def _observed(self, data: Corpus) -> dict[str, Any]:
+        return {"words": (("token",), data.tokens(in_reading_order=True)[1])}
+
     def _monitored(self) -> list[Monitored]:
         topics, trace = np.arange(self.model.n_topics), self.posterior.trace
         monitored = [
@@ -245,7 +281,14 @@ class LDAFit(Fit):
 
 
 def completion_score(corpus: Corpus, models: Any, threads: int | None = None) -> float:
-    """The score of `corpus` under equally likely pairs of (topic, word) weights and α."""
+    totals, sizes = completion_terms(corpus, models, threads)
+    return float(totals.sum() / sizes.sum())
+
+
+def completion_terms(
+    corpus: Corpus, models: Any, threads: int | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """The score's terms under equally likely pairs of (topic, word) weights and α."""
     if corpus.n_tokens == 0:
         raise ValueError("There is nothing to score: no document has a word that the fit knows")
     seen, hidden = map(Rows.of, completion_halves(corpus.counts))
@@ -257,4 +300,8 @@ def completion_score(corpus: Corpus, models: Any, threads: int | None = None) ->
                 hidden, fold_in(seen, topics, alpha, workers), topics
             )
             n_models += 1
-    return float(np.average(np.log(probabilities / n_models), weights=hidden.values))
+    documents = np.repeat(np.arange(len(corpus)), np.diff(hidden.starts))
+    logs = hidden.values * np.log(probabilities / n_models)
+    return np.bincount(documents, logs, len(corpus)), np.bincount(
+        documents, hidden.values, len(corpus)
+    )

@@ -9,8 +9,7 @@ import xarray as xr
 from inference.results.alignment import as_visited
 from inference.run import Posterior, evenly, one_chain
 from ppl_models.data import Corpus
-from ppl_models.maths.admixture import Rows
-from ppl_models.maths.fold_in import word_probabilities
+from ppl_models.lda import LDA
 from ppl_models.maths.lda_priors import Priors
 from ppl_models.maths.random import draw_dirichlet
 
@@ -99,6 +98,13 @@ class Draws:
         counts = self._counts(self.tokens[0], len(self.corpus), chain, draw)
         return counts + self.priors_at(chain, draw).alpha
 
+    def draw(self, chain: int, draw: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
+        arrays = {
+            name: draw_dirichlet(rng, getattr(self, name)(chain, draw))
+            for name in ("topics", "proportions")
+        }
+        return arrays | self.priors_at(chain, draw).learned
+
     def cells(self, columns: np.ndarray) -> np.ndarray:
         """Draws of β at a (topic, n) array of words, of shape (chain, draw, topic and word)."""
         rng = np.random.default_rng(self.seed)
@@ -122,13 +128,11 @@ class Draws:
         topics = np.empty((n_chains, len(draws), n_topics, self.corpus.n_words))
         proportions = np.empty((n_chains, len(draws), len(self.corpus), n_topics))
         log_likelihood = np.empty(proportions.shape[:3])
-        rng, rows = np.random.default_rng(self.seed), Rows.of(self.corpus.counts)
-        documents = self.corpus.counts.tocoo().row
+        rng = np.random.default_rng(self.seed)
         for chain, i in np.ndindex(n_chains, len(draws)):
-            beta = topics[chain, i] = draw_dirichlet(rng, self.topics(chain, draws[i]))
-            theta = proportions[chain, i] = draw_dirichlet(rng, self.proportions(chain, draws[i]))
-            terms = rows.values * np.log(word_probabilities(rows, theta, beta).clip(1e-300))
-            log_likelihood[chain, i] = np.bincount(documents, terms, len(self.corpus))
+            draw = self.draw(chain, draws[i], rng)
+            topics[chain, i], proportions[chain, i] = draw["topics"], draw["proportions"]
+            log_likelihood[chain, i] = LDA.log_likelihoods(draw, self.corpus)
 
         def dataset(**variables: tuple[tuple[str, ...], np.ndarray]) -> xr.Dataset:
             arrays = {name: (("chain", "draw", *axes), x) for name, (axes, x) in variables.items()}

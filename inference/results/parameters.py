@@ -1,17 +1,20 @@
 """What fits share whose draws are their parameters: all but LDA's."""
 
 from abc import abstractmethod
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
-from inference.results.base import Fit
+from inference.results.alignment import as_visited
+from inference.results.base import Draw, Fit
 from inference.results.diagnostics import Monitored
 from inference.run import evenly
 
-Draw = dict[str, np.ndarray]
+__all__ = ["Draw", "ParameterFit", "Units"]
 
 _PREDICTIVE_DRAWS = 200
 _MOST_MONITORED = 200  # of each parameter
@@ -40,7 +43,24 @@ class ParameterFit(Fit):
         """(draw, unit)."""
 
     @abstractmethod
-    def _unaligned(self, draws: xr.Dataset) -> xr.Dataset: ...
+    def log_density(self, data: Any, *, threads: int | None = None) -> pd.Series:
+        """The log predictive density of each unit of new data. `score` is their mean."""
+
+    def score_terms(
+        self, data: Any, *, threads: int | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        values = self.log_density(data, threads=threads).to_numpy()
+        return values, np.ones(len(values))
+
+    @property
+    def has_spread(self) -> bool:
+        return self._parameter_draws.sizes["draw"] * self.n_chains > 1
+
+    def _unaligned(self, draws: xr.Dataset) -> xr.Dataset:
+        return as_visited(draws, draws["labels"]) if self.permutes and "labels" in draws else draws
+
+    def _compared(self, draw: Draw, target: Draw) -> Draw:
+        return {name: x.ravel()[evenly(x.size, _MOST_MONITORED)] for name, x in draw.items()}
 
     @property
     def iterations(self) -> xr.Dataset:
@@ -68,13 +88,13 @@ class ParameterFit(Fit):
         return states[[name for name in states if "draw" in states[name].dims]]
 
     def _predictive(self, chains: Any) -> list[Draw]:
+        return list(self._sampled(_PREDICTIVE_DRAWS, chains))
+
+    def _sampled(self, most: int, chains: Any) -> Iterator[Draw]:
         arrays = {str(name): self._parameter_draws[name].values for name in self.posterior.means}
-        draws = evenly(self._parameter_draws.sizes["draw"], _PREDICTIVE_DRAWS // len(chains))
-        return [
-            {name: x[chain, draw] for name, x in arrays.items()}
-            for chain in chains
-            for draw in draws
-        ]
+        for chain in chains:
+            for draw in evenly(self._parameter_draws.sizes["draw"], most // len(chains)):
+                yield {name: x[chain, draw] for name, x in arrays.items()}
 
     def _draws(self, align: bool, n_bytes: float) -> dict[str, xr.Dataset]:
         draws, units, names = self._parameter_draws, self._units, list(self.posterior.means)

@@ -27,6 +27,8 @@ def save(fit: Fit, path: str | PathLike[str]) -> None:
     engine = saved_data.options_of(fit.engine)
     if not isinstance(engine["init"], str | None):
         engine["init"] = "given"
+    if "sweep" in engine:  # a file holds no code
+        engine["sweep"] = getattr(engine["sweep"], "__name__", str(engine["sweep"]))
     description = {
         "model": [registry.name(fit.model), saved_data.options_of(fit.model)],
         "engine": [fit.engine.name, engine],
@@ -89,7 +91,10 @@ def _decode(tree: xr.DataTree) -> Any:
         description["model"],
         description["engine"],
     )
-    if engine_name not in registry.MODELS[model_name].algorithms:
+    if model_name == "PyroModel" or engine_name not in {
+        *registry.MODELS[model_name].algorithms,
+        "CustomGibbs",
+    }:
         raise KeyError(engine_name)
     model = getattr(ppl_models, model_name)(**model_options)
     engine = getattr(engines, engine_name)(**engine_options)

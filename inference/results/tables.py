@@ -1,6 +1,8 @@
 """pandas objects as JSON, with their types, so that saving needs no pickle."""
 
 import datetime
+import decimal
+import uuid
 from typing import Any
 
 import numpy as np
@@ -25,7 +27,9 @@ def _plain(value: Any) -> Any:
         return {"time" if isinstance(value, datetime.datetime) else "date": value.isoformat()}
     if isinstance(value, pd.Interval):
         return {"interval": [_plain(value.left), _plain(value.right), value.closed]}
-    return str(value)
+    if isinstance(value, uuid.UUID | decimal.Decimal):
+        return {type(value).__name__: str(value)}
+    return {"bytes": value.hex()} if isinstance(value, bytes) else str(value)
 
 
 def _restored(value: Any) -> Any:
@@ -37,6 +41,9 @@ def _restored(value: Any) -> Any:
     makers: dict[str, Any] = {
         "tuple": tuple,
         "dict": dict,
+        "UUID": uuid.UUID,
+        "Decimal": decimal.Decimal,
+        "bytes": bytes.fromhex,
         "time": pd.Timestamp,
         "date": datetime.date.fromisoformat,
         "interval": lambda parts: pd.Interval(*parts),

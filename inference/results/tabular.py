@@ -24,7 +24,7 @@ _BYTES_FROM_Q = 64e6
 class TableFit(ParameterFit):
     """A prediction averages over up to 200 draws, each weighted by how well it explains the row."""
 
-    label_axis = "component"
+    label_axis, allows_loo = "component", True
 
     @abstractmethod
     def _evaluator(self, rows: np.ndarray, want: str | None, workers: Workers) -> Evaluator:
@@ -32,9 +32,6 @@ class TableFit(ParameterFit):
 
     @abstractmethod
     def _draw_from_q(self, rng: np.random.Generator) -> Draw: ...
-
-    @abstractmethod
-    def _draw_rows(self, draw: Draw, n: int, rng: np.random.Generator) -> np.ndarray: ...
 
     @property
     @abstractmethod
@@ -50,10 +47,6 @@ class TableFit(ParameterFit):
         table = self.prepare(data)
         values = self._average(table, None, self._predictive(range(self.n_chains)), threads)[0]
         return pd.Series(values, table.index, name="log_density")
-
-    def score(self, data: Any, *, threads: int | None = None) -> float:
-        """The mean of `log_density`."""
-        return float(self.log_density(data, threads=threads).mean())
 
     def transform(self, data: Any, *, threads: int | None = None) -> pd.DataFrame:
         table = self.prepare(data)
@@ -81,7 +74,10 @@ class TableFit(ParameterFit):
         rng, draws = np.random.default_rng(seed), self._predictive(range(self.n_chains))
         counts = rng.multinomial(whole_number("n", n), np.full(len(draws), 1 / len(draws)))
         rows = np.vstack(
-            [self._draw_rows(draw, count, rng) for draw, count in zip(draws, counts, strict=True)]
+            [
+                self.model.draw_rows(draw, count, rng)[0]
+                for draw, count in zip(draws, counts, strict=True)
+            ]
         )
         return pd.DataFrame(rng.permutation(rows), columns=self.data.columns)
 
@@ -153,3 +149,13 @@ class TableFit(ParameterFit):
                 evaluate = self._evaluator(self.data.select(block).dense().values, None, workers)
                 values[:, block] = [evaluate(draw)[0] for draw in draws]
         return values
+
+    def _observed(self, data: Table) -> dict[str, Any]:
+        return {"rows": (("row", "feature"), data.dense().values)}
+
+    def _n_observed(self) -> int | None:
+        plain = isinstance(self.data, Table) and self.data.weights is None
+        return len(self.data) * self.data.n_features if plain else None
+
+    def _as_given(self, data: Table) -> Any:
+        return data.as_given()

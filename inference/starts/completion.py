@@ -20,6 +20,7 @@ from ppl_models.data.ratings import Ratings
 from ppl_models.maths.row_solves import Groups, Problem, solve_rows
 
 USERS, ITEMS = 0, 1
+NOISE_FLOOR = 1e-9  # added to each squared residual; without noise, λ would grow without end
 
 
 @dataclass
@@ -121,7 +122,7 @@ class CompletionProblem(Algorithm):
 
     def start(self, rng: np.random.Generator) -> Point:
         """As `engine.init` asks. By default, small random factors and no biases."""
-        if self.engine.init == "prior":
+        if self.given is None and self.engine.init == "prior":
             return Point.from_sites(self.model.draw_sites(self.data.shape, rng))
         users, items = (rng.normal(0, 0.1, (n, self.model.rank + 1)) for n in self.data.shape)
         users[:, -1] = items[:, -1] = 0
@@ -163,7 +164,7 @@ class CompletionProblem(Algorithm):
             residuals = solve_rows(
                 self.groups[side], problem, point.tables[side], self.workers, rng, own
             )
-        return residuals / point.noise
+        return residuals / point.noise + NOISE_FLOOR * self.lengths
 
     def level_posterior(self, point: Point) -> tuple[float, float]:
         """The Gamma shape and rate of s."""

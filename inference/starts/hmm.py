@@ -15,7 +15,7 @@ from scipy.ndimage import uniform_filter1d
 from inference.algorithm import Algorithm
 from inference.gibbs.recorder import ParameterRecorder
 from inference.results.alignment import best_match
-from inference.results.hmm import axes_of, label_classes, state_shares
+from inference.results.hmm import axes_of, label_classes, match_states, state_shares
 from inference.starts.given import given_start
 from inference.starts.k_means import k_means_labels
 from ppl_models.data.sequences import Sequences
@@ -82,8 +82,11 @@ class HMMProblem(Algorithm):
         shares = state_shares(pivot["moves"], self.data)[:, None]
 
         def aligned(state: Any) -> Parameters:
-            labels = best_match(
-                shares * self.prior.emission.log_overlaps(pivot, state.draw), classes
+            labels = match_states(
+                shares * self.prior.emission.log_overlaps(pivot, state.draw),
+                self.model,
+                self.data,
+                classes,
             )
             draw = {name: x[labels] for name, x in split_moves(state.draw).items()}
             return draw | {"transitions": draw["transitions"][:, labels], "labels": labels}

@@ -17,8 +17,8 @@ from torch.distributions import constraints
 
 from inference.batches import minibatches
 from inference.run import Outcome, Posterior, Run
-from inference.svi.isolation import isolated_pyro
 from inference.vem.driver import iterate
+from ppl_models.isolation import isolated_pyro
 
 _HALVING_STEPS = 50
 _AVERAGING_POWER = 5  # step t has a weight of about t to this power
@@ -28,6 +28,7 @@ class Programs(NamedTuple):
     model: Callable[..., None]
     guide: Callable[..., None]
     marginal: bool = True
+    loss: Any = None
 
 
 class Start(NamedTuple):
@@ -66,7 +67,7 @@ def ascend(guide: Guide, engine: Any, run: Run) -> Outcome:
         raise ValueError(
             f"guide must be {choices} for {type(guide.model).__name__}, not {engine.guide!r}"
         )
-    programs, data, (rng,) = guide.programs(), guide.data, run.generators(1)
+    data, (rng,) = guide.data, run.generators(1)
     # Small steps gain little however far they have to go, so the tolerance shrinks with them.
     tolerance = engine.tol * guide.n_observations * min(1, engine.learning_rate / 0.1)
     batch_size = engine.batch_size
@@ -89,9 +90,6 @@ def ascend(guide: Guide, engine: Any, run: Run) -> Outcome:
             "lr_lambda": lambda t: 1 / (1 + t / _HALVING_STEPS),
         }
     )
-    svi = pyro.infer.SVI(
-        programs.model, programs.guide, optimiser, pyro.infer.TraceMeanField_ELBO()
-    )
 
     def step() -> float:
         loss = svi.step(
@@ -113,11 +111,14 @@ def ascend(guide: Guide, engine: Any, run: Run) -> Outcome:
     with isolated_pyro(int(rng.integers(2**63)), run.workers.threads if guide.is_large else 1):
         for name, (value, constraint, _) in start.items():
             pyro.param(name, torch.tensor(value), constraint=constraint)
+        programs = guide.programs()
+        loss = programs.loss or pyro.infer.TraceMeanField_ELBO()
+        svi = pyro.infer.SVI(programs.model, programs.guide, optimiser, loss)
         climb = iterate(step, settled, (engine.name, "steps", engine.steps), run)
         for name, value in pyro.get_param_store().named_parameters() if guide.averaged else ():
             value.data.copy_(averages[name])
         parameters = {name: x.detach().numpy() for name, x in pyro.get_param_store().items()}
-    return climb.outcome(guide.posterior(parameters, rng))
+        return climb.outcome(guide.posterior(parameters, rng))
 
 
 def has_levelled(bounds: list[float], steps_per_pass: int, tolerance: float) -> bool:

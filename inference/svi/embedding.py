@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from inference.exact.embedding import TruncatedSVD
-from inference.results.embedding import AXES
+from inference.results.embedding import AXES, EmbeddingFit
 from inference.run import Posterior, one_chain
 from inference.starts.given import given_start
 from inference.svi.sites import NormalGuide
@@ -34,10 +34,17 @@ class EmbeddingGuide(NormalGuide, TruncatedSVD):
             "context_vectors": (n_contexts, model.dim),
             "noise_variance": (),
         }
-        given = given_start(self.engine.init, shapes, "vectors")
-        if self.engine.init == "prior":
+        init = self.engine.init
+        if isinstance(init, EmbeddingFit):  # its words are matched by name
+            names = {"word": self.data.words, "context": self.data.contexts}
+            init = {
+                n: x.reindex({a: names[str(a)] for a in x.dims[:1]}, fill_value=0.0)
+                for n, x in init.mean.items()
+            }
+        given = given_start(init, shapes, "vectors")
+        if given is None and init == "prior":
             return model.draw_sites(self.data.shape, rng)
-        if self.engine.init == "random":
+        if given is None and init == "random":
             return dict(
                 zip(
                     SITES,
@@ -49,9 +56,7 @@ class EmbeddingGuide(NormalGuide, TruncatedSVD):
         if model.sparsity and given is None:
             vectors = _made_sparse(self.x, vectors, model.sparsity)
         contexts = (given or {}).get("context_vectors", _best_contexts(self.x, vectors))
-        errors = self.x.row_squares.sum() + np.sum(
-            vectors * (vectors @ (contexts.T @ contexts) - 2 * self.x.matmat(contexts))
-        )
+        errors = self.x.squared_errors(vectors, contexts).sum()
 
         sites = [x / unit for x, unit in zip((vectors, contexts), model.units(), strict=True)]
         if model.sparsity:  # at the prior's size, and with zeros below the threshold

@@ -41,7 +41,7 @@ class MaximumLikelihood(MixtureProblem):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.variances = self.model.unit_variances(self.data.moments[1])
+        self.variances = self.model.floor_units(self.data)
 
     def init(self, rng: np.random.Generator) -> State:
         start = self.start(rng)

@@ -64,7 +64,7 @@ class BaumWelch(_Ascent):
         """The units of the floor on Gaussian variances."""
         if self.model.emission != "gaussian":
             return np.ones(0)
-        return self.model.mixture().unit_variances(self.data.steps.moments[1])
+        return self.model.mixture().floor_units(self.data.steps)
 
     def step(self, state: State, rng: np.random.Generator) -> float:
         moves, emission = state.statistics

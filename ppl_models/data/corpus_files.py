@@ -79,6 +79,13 @@ def read_corpus(
         raise ValueError(f"{path}: {error}") from None
 
 
+def holds_counts(path: Path, format: str | None, encoding: str) -> bool:
+    """Whether `read_corpus` would read counts, to which no text option applies."""
+    if format is None and path.is_file():
+        format = _format_of(path, files.read_text(path, encoding))
+    return format in ("ldac", "uci")
+
+
 def _format_of(path: Path, text: str) -> str:
     if files.suffix(path) in _BY_SUFFIX:
         return _BY_SUFFIX[files.suffix(path)]

@@ -13,8 +13,8 @@ from ppl_models.data.table_files import read_cells
 _NAMES = [
     re.compile(rf"(?:{words})s?(?:[ _.-]?(?:id|name|idx))?", re.IGNORECASE)
     for words in (
-        "user|customer|reviewer|rater|member|person|u",
-        "item|movie|film|product|book|joke|song|track|business|anime|game|isbn|asin|i",
+        "user|customer|reviewer|rater|member|person",
+        "item|movie|film|product|book|joke|song|track|business|anime|game|isbn|asin",
         "(?:book[ _.-])?rating|score|star|value|overall",
     )
 ]
@@ -26,6 +26,12 @@ def named_columns(table: pd.DataFrame) -> list[Any] | None:
     """The user, item and rating columns, if the names mark exactly one of each."""
     found = [[name for name in table if pattern.fullmatch(str(name))] for pattern in _NAMES]
     return [names[0] for names in found] if all(len(names) == 1 for names in found) else None
+
+
+def names_ids(names: Any) -> bool:
+    """Whether one of these names marks a user, and one an item or a rating."""
+    user, *others = (any(pattern.fullmatch(str(name)) for name in names[:20]) for pattern in _NAMES)
+    return len(names) <= 20 and user and any(others)
 
 
 def read_ratings(path: str | PathLike[str], columns: Any, encoding: str) -> Ratings:
@@ -51,6 +57,24 @@ def read_ratings(path: str | PathLike[str], columns: Any, encoding: str) -> Rati
         raise ValueError(f"{path}: {error}") from None
 
 
+def read_pairs(
+    path: str | PathLike[str], columns: Any, encoding: str, known: tuple[pd.Index, pd.Index]
+) -> list[pd.Index]:
+    """The users and items of a file that may have no ratings, as ids of the `known` types."""
+    table = read_cells(path, encoding, _has_no_header)
+    if columns is None:
+        columns = _columns(table.assign(rating="") if table.shape[1] == 2 else table)
+        named = [[name for name in table if pattern.fullmatch(name)] for pattern in _NAMES[:2]]
+        columns = [x for (x,) in named] if list(map(len, named)) == [1, 1] else columns
+    if columns is None or len(columns) < 2 or not set(columns[:2]) <= set(table):
+        raise ValueError(
+            f"Say which columns of {path} hold the user and the item, with the columns option. Its "
+            f"columns are {list(table)!r:.200}"
+        )
+    sides = zip(columns, known, strict=False)
+    return [_ids(table[name], as_text=ids.dtype.kind not in "iu") for name, ids in sides]
+
+
 def _has_no_header(cells: pd.DataFrame) -> bool:
     return bool(pd.to_numeric(cells.iloc[0].str.replace(",", "."), errors="coerce").notna().any())
 
@@ -67,13 +91,15 @@ def _columns(table: pd.DataFrame) -> list[Any] | None:
     return named_columns(table) or (names if len(names) == 3 and not out_of_place else None)
 
 
-def _ids(column: pd.Series) -> pd.Index:
+def _ids(column: pd.Series, as_text: bool = False) -> pd.Index:
     """Integers if all are written as such. "007" and "NA" stay text."""
     codes, ids = pd.factorize(column.str.strip())
     if (ids == "").any():
         raise ValueError(
             f"Data row {column.index[(ids == '')[codes].argmax()] + 1} has no {column.name}"
         )
-    return (ids.str.removesuffix(".0").astype("int64") if ids.str.fullmatch(_WHOLE).all() else ids)[
-        codes
-    ]
+    return (
+        ids.str.removesuffix(".0").astype("int64")
+        if not as_text and ids.str.fullmatch(_WHOLE).all()
+        else ids
+    )[codes]

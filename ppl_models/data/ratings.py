@@ -77,15 +77,10 @@ class Ratings:
             raise TypeError(
                 f"{error}. For a list of ratings, use Ratings(users, items, values)"
             ) from None
-        if (
-            table.complete
-            and table.n_features == 3
-            and len(table) > 10
-            and _lists_pairs(table.values)
-        ):
+        if _lists_pairs(table):
             raise ValueError(
                 "This looks like a list of (user, item, rating), and would be read as a matrix of "
-                "3 items. Use Ratings(users, items, values)"
+                f"{table.n_features} items. Use Ratings(users, items, values)"
             )
         if table.index.has_duplicates:
             raise ValueError(f"Two rows are called {table.index[table.index.duplicated()][0]!r}")
@@ -161,10 +156,17 @@ class Ratings:
             array.flags.writeable = False
 
 
-def _lists_pairs(values: np.ndarray) -> bool:
-    """Whether two columns of whole numbers give nearly every row a pair of its own."""
-    pairs = values[:, :2]
-    return bool((pairs % 1 == 0).all() and len(np.unique(pairs, axis=0)) > 0.9 * len(pairs))
+def _lists_pairs(table: Table) -> bool:
+    """By its names; or if two columns of whole numbers give most rows a pair of their own."""
+    from ppl_models.data.rating_files import names_ids
+
+    if names_ids(table.columns):
+        return True
+    if not 3 <= table.n_features <= 5 or len(table) <= 10:
+        return False
+    pairs = table.values[:, :2]
+    distinct = len(np.unique(pairs, axis=0))
+    return bool((pairs % 1 == 0).all() and (distinct > 0.9 * len(pairs) or distinct > 500))
 
 
 def kind_of(ids: pd.Index) -> str:
@@ -182,6 +184,8 @@ def checked_ids(side: str, ids: Any) -> pd.Index:
         ids = ids.numpy()
     if getattr(ids, "ndim", 1) != 1:
         raise ValueError(f"{side} ids must be a vector, not of shape {ids.shape}")
+    if isinstance(ids, np.ndarray) and ids.dtype.kind == "S":
+        ids = np.char.decode(ids)
     index = pd.Index(ids, tupleize_cols=False)
     if isinstance(index, pd.CategoricalIndex):
         index = pd.Index(np.asarray(index))
@@ -216,4 +220,6 @@ def places_of(side: str, ids: Any, known: pd.Index) -> np.ndarray:
             f"The {side} id {index.tolist()[0]!r} is of the wrong type: the fit's {side} ids are "
             f"{kind_of(known)}, such as {known[:1].tolist()[0]!r}"
         )
+    if {index.dtype.kind, known.dtype.kind} == {"i", "u"}:  # pandas would round both to floats
+        index, known = index.astype(object), known.astype(object)
     return known.get_indexer(index)

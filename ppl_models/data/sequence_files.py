@@ -3,6 +3,7 @@
 import re
 import warnings
 from os import PathLike
+from typing import Any
 
 import pandas as pd
 from pandas.tseries.api import guess_datetime_format
@@ -11,7 +12,7 @@ from ppl_models.data import files
 from ppl_models.data.table_files import is_id, read_table
 
 _DATE = r"\d{4}-\d\d|\d\d?[/.]\d\d?[/.]\d{4}"
-_TIME = re.compile(r"date|time|date.?time|timestamp|year|day|step|t", re.IGNORECASE)
+_TIME = re.compile(r"date|time|date.?time|timestamp|year|day|step", re.IGNORECASE)
 
 
 def read_steps(
@@ -22,7 +23,8 @@ def read_steps(
 ) -> tuple[pd.DataFrame, pd.Series | None]:
     """A table indexed by time, in order; and each row's sequence, if there are several.
 
-    time: the column to sort by. By default, one with a name like date or year, or with dates.
+    time: the column to sort by. By default, one with a name like date or year, or with dates;
+        "none" keeps the order of the file.
     sequence: the column that tells sequences apart.
     """
     text = files.read_text(files.existing(path), encoding).strip()
@@ -38,9 +40,11 @@ def read_steps(
         names = pd.Series(letters.index) if len(records) > 1 else None
         return letters.reset_index(drop=True).to_frame("letter"), names
     if text and "\n" not in text:
-        return files.with_numbers(pd.Series(re.split(r"\s*[,;]\s*|\s+", text))).to_frame("x1"), None
+        cells = list(text) if text.isalpha() else re.split(r"\s*[,;]\s*|\s+", text)
+        return files.with_numbers(pd.Series(cells)).to_frame("x1").mask(lambda x: x == "NA"), None
 
-    table = read_table(path, encoding)
+    table, in_file_order = read_table(path, encoding), time == "none"
+    time = None if in_file_order else time
     for option, name in (("time", time), ("sequence", sequence)):
         if name is not None and name not in table:
             raise ValueError(f"{option} is {name!r}, but the columns of {path} are {list(table)}")
@@ -52,7 +56,7 @@ def read_steps(
             raise ValueError(
                 f"Column {name!r} seems to tell sequences apart. Name it with the sequence option"
             )
-    times = _times(table, time)
+    times, table = None if in_file_order else _times(table, time), table.mask(table == "NA")
     if times is None:
         if blank := re.search(r'\n[ \t,;"]*\n', text):
             raise ValueError(
@@ -65,11 +69,19 @@ def read_steps(
         raise ValueError(
             f"{times.name} has {times[repeats].iloc[0]} twice. If the file holds several "
             "sequences, "
-            "name their column with the sequence option; or name another with the time option"
+            "name their column with the sequence option; or give the time option another column, "
+            "or none"
         )
     order = times.argsort(kind="stable").to_numpy()
     table = table.drop(columns=times.name).set_index(times).iloc[order]
     return table, None if names is None else names.iloc[order]
+
+
+def by_sequence(
+    steps: pd.DataFrame, names: pd.Series | None
+) -> pd.DataFrame | dict[Any, pd.DataFrame]:
+    """What `read_steps` gave, in a form that an HMM takes."""
+    return steps if names is None else dict(list(steps.groupby(names.to_numpy(), sort=False)))
 
 
 def _times(table: pd.DataFrame, chosen: str | None) -> pd.Series | None:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 from operator import attrgetter
 from typing import Any, Self
 
@@ -54,6 +55,7 @@ class Sequences:
                 >= _LARGEST
             ):
                 data.refuse(np.abs(steps.values) >= _LARGEST, "that is too large. Rescale the data")
+            data._refuse_times_that_fall()
         return data if states is None else data._with_states(cls.of(states))
 
     def __len__(self) -> int:
@@ -105,6 +107,22 @@ class Sequences:
             verify_integrity=False,
         )
 
+    def as_given(self) -> Any:
+        """A Series, a DataFrame or an array; or a list of them. Symbols are themselves."""
+        steps = self.steps.as_given()
+        if self.n_features == 1:
+            steps = steps.iloc[:, 0] if isinstance(steps, pd.DataFrame) else steps[:, 0]
+        if self.symbols is not None:
+            codes = np.nan_to_num(self.values[:, 0], nan=-1).astype(int)
+            symbols = np.asarray(pd.Categorical.from_codes(codes, self.symbols))
+            steps = (
+                pd.Series(symbols, steps.index, name=steps.name)
+                if isinstance(steps, pd.Series)
+                else symbols
+            )
+        rows = getattr(steps, "iloc", steps)
+        return steps if self.names is None else [rows[a:b] for a, b in pairwise(self.starts)]
+
     def refuse(self, bad: np.ndarray, advice: str) -> None:
         """Raise an error that names the first cell under the (step, column) mask, if any."""
         if bad.any():
@@ -133,6 +151,16 @@ class Sequences:
                 return replace(self, symbols=pd.Index(symbols))
             codes, numbers = pd.factorize(codes, sort=True)
             own = pd.Index(numbers.astype(np.int64))
+        elif (
+            symbols is None
+            and len(own) == self.n_steps
+            and own.map(str).str.len().min() > 1
+            and self.names is None
+        ):
+            raise ValueError(
+                f"Every step has a symbol of its own, such as {own[0]!r:.30}. If these are "
+                "sequences of letters, give [list(text) for text in texts]"
+            )
         elif symbols is None or own.equals(pd.Index(symbols)):
             return self
         else:
@@ -196,7 +224,24 @@ class Sequences:
         train = self.cut(slice(n_train), np.array([0, n_train]))
         return train, replace(self.cut(slice(n_train, None), np.array([0, n_test])), past=train)
 
+    def _refuse_times_that_fall(self) -> None:
+        times = self.steps.index
+        if isinstance(times, pd.DatetimeIndex | pd.PeriodIndex):
+            falls = np.append(False, times[1:] < times[:-1])
+            falls[self.starts[:-1]] = False
+            if falls.any():
+                raise ValueError(
+                    f"{self.describe(falls.argmax())} is earlier than the step before it. Put time "
+                    "in order with sort_index()"
+                )
+
     def _with_states(self, states: "Sequences") -> Self:
+        if (
+            self.names is not None
+            and states.names is not None
+            and set(self.names) == set(states.names)
+        ):
+            states = states.select(states.names.get_indexer(self.names))
         if states.symbols is not None or states.n_features > 1:
             raise ValueError("states must be one state's number, or a gap, for each step")
         if not np.array_equal(states.starts, self.starts):
@@ -218,6 +263,11 @@ class Sequences:
 def _parts(data: Any) -> tuple[pd.Index | None, np.ndarray, list[Any]]:
     """The names and starts of the sequences, and their steps as arrays or pandas objects."""
     names: Any = None
+    if isinstance(data, pd.Series | pd.DataFrame) and data.index.nlevels == 2:  # (sequence, time)
+        data = {
+            name: part.droplevel(0)
+            for name, part in data.groupby(level=0, sort=False, dropna=False)
+        }
     if isinstance(data, Mapping):
         names, data = pd.Index(list(data), tupleize_cols=False), list(data.values())
     elif getattr(data, "ndim", 0) == 3 or (
@@ -243,7 +293,7 @@ def _sequence(data: Any) -> Any:
         data, pd.Series | pd.DataFrame
     ):
         return data
-    if isinstance(data, pd.Categorical):
+    if isinstance(data, pd.api.extensions.ExtensionArray | pd.Index):
         return pd.Series(data)
     if isinstance(data, str | list | tuple | range):
         return np.array(list(data), object)
@@ -278,8 +328,14 @@ def _as_numbers(steps: Any) -> tuple[Table, pd.Index | None]:
         kind = pd.api.types.infer_dtype(column, skipna=True)
         if kind in ("string", "categorical"):
             categories = pd.Categorical(column)
-            frame, symbols = frame.astype(object), pd.Index(categories.categories.tolist())
+            frame, symbols = frame.astype(object), _symbols(categories.categories)
             frame.isetitem(0, np.where(categories.codes < 0, np.nan, categories.codes))
         elif kind in ("integer", "floating", "mixed-integer-float", "boolean"):
             frame = frame.astype("Float64")
     return replace(Table.of(frame), has_row_labels=not isinstance(steps, np.ndarray)), symbols
+
+
+def _symbols(categories: pd.Index) -> pd.Index:
+    """Whole numbers as integers, and anything else as text."""
+    whole = categories.dtype.kind in "biuf" and (categories.astype(float) % 1 == 0).all()
+    return pd.Index([int(x) if whole else str(x) for x in categories])

@@ -12,6 +12,7 @@ from ppl_models.checks import whole_number
 from ppl_models.data.splitting import held_out_rows
 
 _BLOCK_CELLS = 2**18
+_QUANTILE_ROWS = 1000
 _MOST_CELLS_WITHOUT_BLAS = 2e6  # its threads spin for a while afterwards, and slow our own
 _LARGEST = 1e150  # its square is still a float
 
@@ -105,13 +106,30 @@ class Table:
                 origin = np.where(np.isnan(origin), first, origin)
             shifted = np.where(seen, block - origin, 0)
             with np.errstate(over="ignore"):
-                sums += weights @ seen, weights @ shifted, weights @ shifted**2
+                sums += [np.einsum("n,nd->d", weights, x) for x in (seen, shifted, shifted**2)]
         if not sums[0].all():
             raise ValueError(f"Column {self.columns[sums[0].argmin()]!r} has no observed value")
         if not (sums[2] < _LARGEST**2).all():
             raise ValueError(f"Column {self.columns[sums[2].argmax()]!r} is too large; rescale it")
         shift = sums[1] / sums[0]
         return origin + shift, (sums[2] / sums[0] - shift**2).clip(0)
+
+    @cached_property
+    def usual_moments(self) -> tuple[np.ndarray, np.ndarray]:
+        """`moments`, except where a few wild values swamp a column's: those are first pulled in."""
+        (mean, variance), rows = self.moments, np.flatnonzero(self.row_weights)
+        sample = np.sort(self.values[rows[:: len(rows) // _QUANTILE_ROWS + 1]], axis=0)
+        last = np.maximum(np.sum(~np.isnan(sample), axis=0) - 1, 0)
+        low, high = (
+            sample[place, np.arange(self.n_features)] for place in (last // 20, last - last // 20)
+        )
+        reach = high - low
+        if not (wild := (reach > 0) & (variance > reach**2)).any():
+            return mean, variance
+        tame = replace(self, values=self.values.clip(low - reach, high + reach)).moments
+        # A matrix that holds both the outlier and the prior must stay within a float's digits.
+        least = variance * (1e-9 if self.n_features > 1 else 0)
+        return np.where(wild, tame[0], mean), np.where(wild, np.maximum(tame[1], least), variance)
 
     @cached_property
     def covariance(self) -> np.ndarray:
@@ -130,6 +148,21 @@ class Table:
 
     def dense(self) -> "Table":
         return replace(self, values=self.values.toarray()) if self.is_sparse else self
+
+    def as_given(self) -> Any:
+        """A DataFrame if there are labels, and else an array."""
+        values = self.dense().values
+        plain = self.columns.equals(pd.RangeIndex(self.n_features)) and not self.has_row_labels
+        return values if plain else pd.DataFrame(values, self.index, self.columns)
+
+    def with_values(self, values: np.ndarray) -> Self:
+        """Other values, with the same labels and missing cells."""
+        return replace(
+            self,
+            values=values * 1.0
+            if self.is_sparse
+            else np.where(np.isnan(self.values), np.nan, values),
+        )
 
     def weighted(self, weights: Any) -> Self:
         """With a weight for each row. A Series is matched to a DataFrame's rows by label."""

@@ -36,6 +36,7 @@ class Moves(NamedTuple):
     rule: int
     initial: np.ndarray
     matrix: np.ndarray  # (from, to), with columns padded to a multiple of 4
+    table: np.ndarray  # `initial` above `matrix`
 
 
 class Route(NamedTuple):
@@ -107,7 +108,7 @@ def _four_sums(joint: np.ndarray, matrix: np.ndarray, j: int) -> tuple[Any, Any,
 @inlined
 def _propagate(moves: Moves, joint: np.ndarray, terms: np.ndarray, message: np.ndarray) -> None:
     """message_j = Σ_i joint_i A_ij."""
-    rule, _, matrix = moves
+    rule, matrix = moves.rule, moves.matrix
     for j in range(len(joint) if rule == LOG_SUM else 0):
         _log_sum(joint, matrix[:, j], terms, message[j])
     for j in range(0, 0 if rule == LOG_SUM else len(joint), 4):
@@ -301,25 +302,28 @@ def trace_back(
 
     `moves` and `route` run backward. A place keeps its random number, so that paths can agree.
     """
-    n_states, rule = len(alpha), moves.rule
+    n_states, rule, table = len(alpha), moves.rule, moves.table
     for row in range(route.n_rows):
-        changed = not again
+        changed, first = not again, route.first + row * route.stride
         _look_ahead(route, row, alpha)
         for lane in range(DOUBLES):
-            t = route.first + row * route.stride + lane
-            later = z[t - route.stride] if row else z[route.neighbours[lane]] if again else -1
-            into = moves.initial if route.restarts[t] or later < 0 else moves.matrix[later]
-            top, mass, choice = -np.inf, 0.0, 0
+            t = np.uint64(first + lane)
+            later = z[np.uint64(first + lane - route.stride)] if row else z[route.neighbours[lane]]
+            into = np.uint64((later + 1) * (not route.restarts[t]) * (again or row > 0))
+            top, choice = -np.inf, 0
             for i in range(0 if rule == SUM else n_states):
-                score = alpha[i, t] + into[i]
-                top, choice = (score, i) if score > top else (top, choice)
+                score = alpha[i, t] + table[into, i]
+                top, choice = max(score, top), i if score > top else choice
             if rule != MAX:
+                mass = 0.0
                 for i in range(n_states):
                     mass += (
-                        alpha[i, t] * into[i] if rule == SUM else _exp(alpha[i, t] + into[i] - top)
+                        alpha[i, t] * table[into, i]
+                        if rule == SUM
+                        else _exp(alpha[i, t] + table[into, i] - top)
                     )
                     weights[i] = mass
-                target, choice = uniform(key + np.uint64(t)) * mass, 0
+                target, choice = uniform(key + t) * mass, 0
                 for i in range(n_states - 1):
                     choice += weights[i] <= target
             changed |= z[t] != choice

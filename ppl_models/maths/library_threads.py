@@ -24,7 +24,9 @@ def _apply() -> None:
     while _RESTORERS:
         _RESTORERS.pop().restore_original_limits()
     if _LIMITS:
-        _RESTORERS.append(_libraries(len(modules)).limit(limits=min(_LIMITS)))
+        libraries = _libraries(len(modules))
+        limits = {own.prefix: min(own.num_threads, *_LIMITS) for own in libraries.lib_controllers}
+        _RESTORERS.append(libraries.limit(limits=limits))
 
 
 @contextmanager
@@ -39,3 +41,8 @@ def library_threads(most: int) -> Iterator[None]:
         with _LOCK:
             _LIMITS.remove(most)
             _apply()
+
+
+def library_limit() -> int | None:
+    """The limit in force, for work that starts threads of its own."""
+    return min(_LIMITS, default=None)

@@ -209,3 +209,24 @@ def given_blocks(prior: NormalWishart, covariances: np.ndarray) -> np.ndarray:
 def n_covariance_parameters(kind: str, n_components: int, n_features: int) -> int:
     each = {"diagonal": n_features, "spherical": 1}.get(kind, n_features * (n_features + 1) // 2)
     return each * (1 if kind == "tied" else n_components)
+
+
+def as_matrices(parameters: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """With `covariances` in place of any `blocks`."""
+    return {
+        "covariances" if name == "blocks" else name: to_matrices(x) if name == "blocks" else x
+        for name, x in parameters.items()
+    }
+
+
+def as_blocks(parameters: dict[str, np.ndarray], kind: str) -> dict[str, np.ndarray]:
+    """The reverse of `as_matrices`."""
+    if "covariances" not in parameters:
+        return parameters
+    others = dict(parameters)
+    matrices = others.pop("covariances")
+    return others | {"blocks": to_blocks(matrices, block_size(kind, matrices.shape[-1]))}
+
+
+def log_normal(values: np.ndarray, means: np.ndarray, variances: np.ndarray) -> np.ndarray:
+    return -((values - means) ** 2 / variances + np.log(variances) + LOG_2PI) / 2

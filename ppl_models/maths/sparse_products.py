@@ -41,6 +41,11 @@ class SparseProducts:
             (self.matrix.data**2, self.matrix.indices, self.matrix.indptr), self.shape
         ).sum(axis=1)
 
+    def squared_errors(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        """Of left rightᵀ, in each row."""
+        fitted = left @ (right.T @ right) - 2 * self.matmat(right)
+        return (self.row_squares + np.sum(left * fitted, axis=1)).clip(0)
+
     def matmat(self, dense: np.ndarray) -> np.ndarray:
         """X dense."""
         return self._times(self._rows, self.shape[1], dense)

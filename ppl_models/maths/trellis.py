@@ -223,4 +223,4 @@ def _moves(log_moves: np.ndarray, rule: int, backward: bool = False) -> Moves:
     table: Any = np.zeros((n + 1, lanes.padded(n, 4)))
     table[:, :n] = np.vstack([np.zeros(n), log_moves[1:].T]) if backward else log_moves
     table = np.exp(table) if rule == SUM else table
-    return Moves(rule, table[0], table[1:])
+    return Moves(rule, table[0], table[1:], table)

@@ -4,6 +4,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from ppl_models.maths.compiled import kernel
+from ppl_models.maths.library_threads import library_limit
 from ppl_models.maths.workers import Workers
 
 
@@ -63,7 +64,7 @@ def count_windows(tokens: np.ndarray, lengths: np.ndarray, n_words: int, window:
         n = _count(text, positions, starts[a:], window, tally, columns, counts, row_lengths[a:b])
         return columns[:n], counts[:n]
 
-    with Workers() as workers:
+    with Workers(library_limit()) as workers:
         columns, counts = map(
             np.concatenate, zip(*workers.over_rows(count, starts * window * 8), strict=True)
         )

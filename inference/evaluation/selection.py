@@ -1,0 +1,152 @@
+"""Choosing a model's size by its predictions."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, fields, replace
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from inference import registry
+from inference.engines import EM, Engine, Sampler
+from inference.evaluation.scores import as_text, score_table
+from inference.fitting import checked_seed, default_engine, fit
+from inference.results.arviz_adapter import leave_one_out
+from inference.run import progress_bar
+from ppl_models.checks import whole_number
+from ppl_models.data import Sequences
+from ppl_models.simulation import Simulation
+
+_SIZES = ("n_topics", "n_components", "n_factors", "n_states", "rank", "dim")
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Selection:
+    """table: a row for each size.   fits: each size's fit to all the data.
+
+    best: the smallest model whose score is within a standard error of the top one.
+    """
+
+    table: pd.DataFrame
+    best: Any
+    fits: dict[Any, Any]
+    seed: int
+
+    @property
+    def size(self) -> Any:
+        """That of `best`."""
+        return getattr(self.best, str(self.table.index.name))
+
+    def plot(self, ax: Any = None) -> Any:
+        """The score against the size."""
+        from inference.plots.evaluation import score_against_size
+
+        return score_against_size(self.table, self.size, ax)
+
+    def __repr__(self) -> str:
+        return f"{as_text(self.table).to_string()}\n\n{self._verdict()}"
+
+    def _repr_html_(self) -> str:
+        return f"{as_text(self.table).to_html()}<p>{self._verdict()}</p>"
+
+    def _verdict(self) -> str:
+        text = f"{self.table.index.name}={self.size} is the smallest "
+        text += "within a standard error of the top score."
+        return text + " It is the largest tried, so try larger." * bool(
+            self.size == self.table.index.max() and len(self.table) > 1
+        )
+
+
+def select(
+    model: Any,
+    data: Any,
+    engine: Engine | None = None,
+    *,
+    folds: int = 5,
+    test: Any = None,
+    seed: int | None = None,
+    threads: int | None = None,
+    progress: bool = True,
+    **sizes: Iterable[int],
+) -> Selection:
+    """Score the model at each size, as in `select(LDA(1), corpus, n_topics=[5, 10, 20])`.
+
+    engine: by default the model's own, with one chain if it is a sampler.
+    folds: of cross-validation. A single sequence's second half is scored in time order.
+    test: held-out data, or a share to hold out, in place of the folds.
+    """
+    option, models = _candidates(model, sizes)
+    seed, data = (
+        checked_seed(seed),
+        model.prepare(data.data if isinstance(data, Simulation) else data),
+    )
+    if test is None:
+        splits = _folds(data, whole_number("folds", folds, 2), seed)
+    else:
+        splits = [data.split(test, seed) if isinstance(test, float | int) else (data, test)]
+    for candidate in models.values():  # refuse now, and not after the other fits
+        candidate.resolve(splits[0][0])
+
+    terms, fits, rows = {}, {}, []
+    with progress_bar("select", len(models) * (len(splits) + 1), progress) as bar:
+
+        def fitted(candidate: Any, part: Any, own: Engine) -> Any:
+            return fit(candidate, part, own, seed=seed, threads=threads, progress=False)
+
+        for size, candidate in models.items():
+            own, parts = engine or default_engine(candidate.resolve(data), data), []
+            own = replace(own, chains=1) if engine is None and isinstance(own, Sampler) else own
+            for train, held_out in splits:
+                parts.append(fitted(candidate, train, own).score_terms(held_out, threads=threads))
+                bar.update()
+            terms[size] = (
+                np.concatenate([x for x, _ in parts]),
+                np.concatenate([n for _, n in parts]),
+            )
+            fits[size] = whole = fitted(candidate, data, own)
+            row = {"seconds": whole.seconds}
+            if hasattr(type(whole), "bic"):
+                row["bic"] = (
+                    whole if own.name in ("EM", "ClosedForm") else fitted(candidate, data, EM())
+                ).bic
+            if isinstance(own, Sampler) and whole.allows_loo:
+                row |= leave_one_out(whole.to_arviz(predictive=False))
+            rows.append(row)
+            bar.update()
+
+    table = score_table(terms).rename_axis(option)
+    table = table.assign(**registry.fit_class(model).score_columns(table["score"])).join(
+        pd.DataFrame(rows, table.index)
+    )
+    top = table.loc[table["score"].idxmax()]
+    best = table.index[table["score"] >= top["score"] - np.nan_to_num(top["se"])].min()
+    return Selection(table, models[best], fits, seed)
+
+
+def _candidates(model: Any, sizes: dict[str, Any]) -> tuple[str, dict[int, Any]]:
+    registry.entry(model)
+    option = next((field.name for field in fields(model) if field.name in _SIZES), None)
+    if option is None:
+        raise TypeError(f"{registry.name(model)} has no size to select")
+    values = next(iter(sizes.values()), None)
+    if len(sizes) != 1 or not set(sizes) <= set(_SIZES) or not isinstance(values, Iterable):
+        raise TypeError(
+            f"Give the sizes to try, as in select(model, data, {option}=[2, 3, 4]), not {sizes}"
+        )
+    checked = sorted({whole_number(option, size) for size in values})
+    if not checked:
+        raise ValueError(f"{option} lists no size to try")
+    return option, {size: replace(model, **{option: size}) for size in checked}
+
+
+def _folds(data: Any, n_folds: int, seed: int) -> list[tuple[Any, Any]]:
+    if isinstance(data, Sequences) and len(data) == 1:
+        ends = np.unique(np.linspace(data.n_steps // 2, data.n_steps, n_folds + 1).astype(int))
+        return [
+            data.cut(slice(end), np.array([0, end])).split((end - start) / end)
+            for start, end in pairwise(ends)
+        ]
+    data.split(0.5, seed)  # refuses data that cannot be split
+    fold = np.random.default_rng(seed).permutation(len(data)) % n_folds
+    return [(data.select(fold != k), data.select(fold == k)) for k in np.unique(fold)]

@@ -1,0 +1,93 @@
+"""A user's own sweep, under the Gibbs driver.
+
+The model's own sampler is the host: it gives the start, and records and aligns the user's draws.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from inference import registry
+from inference.algorithm import Algorithm
+from inference.engines import CustomGibbs, Gibbs
+from inference.run import Posterior
+
+
+@dataclass
+class State:
+    values: dict[str, Any]  # the user's
+    hosted: Any  # the same point, as the host's state
+
+
+@dataclass
+class _Recorder:
+    inner: Any
+
+    def add(self, state: State, store: bool) -> None:
+        self.inner.add(state.hosted, store)
+
+    def posterior(self) -> Posterior:
+        return self.inner.posterior()
+
+
+@dataclass
+class UserSweep(Algorithm):
+    engine: CustomGibbs
+
+    @staticmethod
+    def defaults(model: Any, data: Any) -> dict[str, Any]:
+        return {"warmup": 100, "draws": 500}
+
+    @cached_property
+    def host(self) -> Any:
+        engine = replace(Gibbs(), init=self.engine.init)
+        return registry.algorithm(self.model, engine)(self.model, self.data, engine, self.workers)
+
+    @property
+    def bytes_per_draw(self) -> int:
+        return int(self.host.bytes_per_draw)
+
+    def init(self, rng: np.random.Generator) -> State:
+        return self._around(self.host.init(rng), rng)
+
+    def state_given(self, parameters: dict[str, np.ndarray], rng: np.random.Generator) -> State:
+        return self._around(self.host.state_given(parameters, rng), rng)
+
+    def parameters_of(self, state: State, rng: np.random.Generator) -> dict[str, np.ndarray]:
+        return dict(self.host.parameters_of(state.hosted, rng))
+
+    def step(self, state: State, rng: np.random.Generator) -> float:
+        """Returns the log likelihood, in place of a log joint."""
+        if not callable(self.engine.sweep):
+            raise TypeError(
+                f"sweep must be a function of (model, data, state, rng), not {self.engine.sweep!r}"
+            )
+        values = self.engine.sweep(self.model, self.data, state.values, rng)
+        state.hosted = self.host.state_given(self._checked(values), rng)
+        state.values = values
+        return float(self.model.log_likelihood(self.parameters_of(state, rng), self.data))
+
+    def recorder(self, state: State, n_stored: int) -> _Recorder:
+        return _Recorder(self.host.recorder(state.hosted, n_stored))
+
+    def _around(self, hosted: Any, rng: np.random.Generator) -> State:
+        values = {name: np.array(x) for name, x in self.host.parameters_of(hosted, rng).items()}
+        self.shapes = {name: x.shape for name, x in values.items()}
+        return State(values, hosted)
+
+    def _checked(self, values: Any) -> dict[str, np.ndarray]:
+        needed = getattr(self.host, "sufficient", set(self.shapes) - {"assignments"})
+        if not isinstance(values, dict) or not set(needed) <= set(values):
+            raise ValueError(
+                f"The sweep must return a dict with {sorted(needed)}, not {values!r:.80}"
+            )
+        arrays = {name: np.array(values[name]) for name in self.shapes if name in values}
+        for name, x in arrays.items():
+            if x.shape != self.shapes[name] or not np.isfinite(x).all():
+                raise ValueError(
+                    f"The sweep's {name} must be finite and of shape {self.shapes[name]}, not "
+                    f"{x.shape}"
+                )
+        return arrays

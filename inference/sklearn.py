@@ -1,0 +1,207 @@
+"""scikit-learn estimators, thin over `fit`. Each keeps its whole `Fit` as `result_`.
+
+engine: as for `fit`.   priors: a dict of further options of the model.
+"""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils.validation import (
+    check_is_fitted,
+    check_non_negative,
+    check_random_state,
+    validate_data,
+)
+
+import ppl_models
+from inference.fitting import fit
+
+
+class _Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+    def __init__(
+        self,
+        n_components: int = 1,
+        *,
+        engine: Any = None,
+        priors: dict[str, Any] | None = None,
+        random_state: Any = None,
+        threads: int | None = None,
+    ) -> None:
+        self.n_components, self.engine, self.priors = n_components, engine, priors
+        self.random_state, self.threads = random_state, threads
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        seed = self.random_state
+        if not isinstance(seed, int):
+            seed = int(check_random_state(seed).randint(2**31))
+        self.result_ = fit(
+            self._model(),
+            self._checked(X, reset=True),
+            self.engine,
+            seed=seed,
+            threads=self.threads,
+            progress=False,
+        )
+        self.n_iter_, self._n_features_out = len(self.result_.history), self.n_components
+        self._keep({name: np.array(x) for name, x in self.result_.mean.items()})
+        return self
+
+    def transform(self, X: Any) -> np.ndarray:
+        X = self._checked(X)
+        return np.array(self.result_.transform(X, threads=self.threads))
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """`Fit.score`: the mean log predictive density."""
+        X = self._checked(X)
+        return float(self.result_.score(X, threads=self.threads))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def _model(self) -> Any:
+        raise NotImplementedError
+
+    def _keep(self, mean: dict[str, np.ndarray]) -> None:
+        raise NotImplementedError
+
+    def _checked(self, X: Any, reset: bool = False) -> Any:
+        if not reset:
+            check_is_fitted(self)
+        tags = self.__sklearn_tags__().input_tags
+        finite = "allow-nan" if tags.allow_nan else True
+        return validate_data(
+            self,
+            X,
+            reset=reset,
+            accept_sparse="csr" if tags.sparse else False,
+            ensure_all_finite=finite,
+        )
+
+
+class LDA(_Estimator):
+    """Takes counts, as from `CountVectorizer`. `components_` has the topics' probabilities."""
+
+    def __init__(
+        self,
+        n_components: int = 10,
+        *,
+        alpha: Any = None,
+        eta: Any = None,
+        engine: Any = None,
+        priors: dict[str, Any] | None = None,
+        random_state: Any = None,
+        threads: int | None = None,
+    ) -> None:
+        super().__init__(
+            n_components, engine=engine, priors=priors, random_state=random_state, threads=threads
+        )
+        self.alpha, self.eta = alpha, eta
+
+    def perplexity(self, X: Any) -> float:
+        return float(np.exp(-self.score(X)))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.positive_only = tags.input_tags.categorical = True  # that is, whole numbers
+        return tags
+
+    def _model(self) -> Any:
+        return ppl_models.LDA(self.n_components, self.alpha, self.eta, **self.priors or {})
+
+    def _keep(self, mean: dict[str, np.ndarray]) -> None:
+        self.components_ = mean["topics"]
+
+    def _checked(self, X: Any, reset: bool = False) -> Any:
+        check_non_negative(X := super()._checked(X, reset), "LDA")
+        return X
+
+
+class _ForTables(_Estimator):
+    def score_samples(self, X: Any) -> np.ndarray:
+        """Each row's log predictive density."""
+        X = self._checked(X)
+        return np.array(self.result_.log_density(X, threads=self.threads))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+
+class GaussianMixture(_ForTables):
+    """`transform` is `predict_proba`. `covariances_` holds full matrices for every type."""
+
+    def __init__(
+        self,
+        n_components: int = 1,
+        *,
+        covariance_type: str = "full",
+        engine: Any = None,
+        priors: dict[str, Any] | None = None,
+        random_state: Any = None,
+        threads: int | None = None,
+    ) -> None:
+        super().__init__(
+            n_components, engine=engine, priors=priors, random_state=random_state, threads=threads
+        )
+        self.covariance_type = covariance_type
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        return np.asarray(self.transform(X))
+
+    def predict(self, X: Any) -> np.ndarray:
+        return self.predict_proba(X).argmax(axis=1)
+
+    def fit_predict(self, X: Any, y: Any = None) -> np.ndarray:
+        return self.fit(X).predict(X)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = False
+        return tags
+
+    def _model(self) -> Any:
+        return ppl_models.GaussianMixture(
+            self.n_components, self.covariance_type, **self.priors or {}
+        )
+
+    def _keep(self, mean: dict[str, np.ndarray]) -> None:
+        self.weights_, self.means_, self.covariances_ = (
+            mean[name] for name in ("weights", "means", "covariances")
+        )
+
+
+class _ForFactors(_ForTables):
+    """`transform` gives E[z | x], and `components_` holds the loadings, a row for each factor."""
+
+    def inverse_transform(self, Z: Any) -> np.ndarray:
+        check_is_fitted(self)
+        return np.asarray(Z) @ self.components_ + self.mean_
+
+    def _keep(self, mean: dict[str, np.ndarray]) -> None:
+        self.components_, self.mean_, self.noise_variance_ = (
+            mean["loadings"].T,
+            mean["offset"],
+            mean["noise_variance"],
+        )
+
+
+class PPCA(_ForFactors):
+    """Probabilistic PCA. `result_` has the classical axes, `components`, and `project`."""
+
+    def _model(self) -> Any:
+        return ppl_models.PPCA(self.n_components, **self.priors or {})
+
+    def _keep(self, mean: dict[str, np.ndarray]) -> None:
+        super()._keep(mean)
+        self.explained_variance_ratio_ = self.result_.explained_variance_ratio.to_numpy()
+
+
+class FactorAnalysis(_ForFactors):
+    """Factor analysis. `result_` has the rotations and the test of fit."""
+
+    def _model(self) -> Any:
+        return ppl_models.FactorAnalysis(self.n_components, **self.priors or {})

@@ -1,0 +1,73 @@
+"""The data of a user's own Pyro model: a tensor, or a dict of them, with rows first."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from ppl_models.data.splitting import held_out_rows
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Tensors:
+    """`arrays` has the one key None for a bare tensor. A scalar in a dict is passed on as it is."""
+
+    arrays: dict[Any, Any]
+    cache: dict[Any, Any] = field(default_factory=dict, init=False)  # each model's sites
+
+    @classmethod
+    def of(cls, data: Any) -> "Tensors":
+        if isinstance(data, Tensors):
+            return data
+        parts = dict(data.items()) if isinstance(data, Mapping | pd.DataFrame) else {None: data}
+        arrays: dict[Any, Any] = {
+            key: x if key is not None and np.isscalar(x) else _tensor(key, x)
+            for key, x in parts.items()
+        }
+        lengths = {key: len(x) for key, x in arrays.items() if _has_rows(x)}
+        if len(set(lengths.values())) != 1 or 0 in lengths.values():
+            raise ValueError(
+                f"Every array needs the same number of rows, and at least one: {lengths}"
+            )
+        return cls(arrays)
+
+    def __len__(self) -> int:
+        return next(len(x) for x in self.arrays.values() if _has_rows(x))
+
+    def __repr__(self) -> str:
+        return f"Tensors: {len(self):,} rows"
+
+    @property
+    def value(self) -> Any:
+        """What the model and the guide are called with."""
+        return self.arrays[None] if None in self.arrays else dict(self.arrays)
+
+    def select(self, rows: Any) -> "Tensors":
+        """The rows at these positions, or under this mask."""
+        rows = torch.as_tensor(np.arange(len(self))[rows])
+        return Tensors({key: x[rows] if _has_rows(x) else x for key, x in self.arrays.items()})
+
+    def split(self, test: float = 0.1, seed: int | None = None) -> tuple["Tensors", "Tensors"]:
+        """Training and test rows, at random. `test` is the share that is held out."""
+        held_out = held_out_rows(len(self), test, seed)
+        return self.select(~held_out), self.select(held_out)
+
+
+def _has_rows(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and value.dim() > 0
+
+
+def _tensor(key: Any, values: Any) -> torch.Tensor:
+    """Floats get torch's default type, which the model's own constants have."""
+    if isinstance(values, torch.Tensor):
+        return values
+    try:
+        tensor = torch.tensor(np.ascontiguousarray(values))
+    except (TypeError, ValueError):
+        raise TypeError(
+            f"{'The data' if key is None else repr(key)} is not an array of numbers"
+        ) from None
+    return tensor.to(torch.get_default_dtype()) if tensor.is_floating_point() else tensor
