@@ -3,23 +3,29 @@ VENV ?= .venv
 SUITE ?= lda
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+# For two processes side by side, whose thread pools would fight.
+ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
 
-.PHONY: demo test test-slow lint bench
+.PHONY: demo test test-slow notebooks lint bench
 
 demo: $(VENV)/installed
 	$(BIN)/ppl-models demo
 
 test: $(VENV)/installed
-	$(BIN)/pytest
+	$(ONE_THREAD) $(BIN)/pytest -n 2 --dist loadfile
 
 test-slow: $(VENV)/installed
 	$(BIN)/pytest -m slow
+
+notebooks: $(VENV)/installed
+	ls notebooks/*.ipynb | $(ONE_THREAD) xargs -n 1 -P 2 $(BIN)/jupyter execute --timeout 300 $(ARGS)
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+# SUITE is lda, tables, hmm, completion, embedding or engines.
 # For example: make bench DATA=path/to/data SUITE=lda ARGS="sweep --corpus ap"
 bench: $(VENV)/installed
 	$(INSTALL) --editable ".[benchmarks]"
@@ -27,5 +33,5 @@ bench: $(VENV)/installed
 
 $(VENV)/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
-	$(INSTALL) --editable ".[examples,dev]"
+	$(INSTALL) --editable ".[examples,notebooks,dev]"
 	touch $@

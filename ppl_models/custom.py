@@ -2,32 +2,21 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyro
 import torch
 from pyro import poutine
 from pyro.ops.contract import einsum
-from pyro.poutine.util import prune_subsample_sites, site_is_subsample
+from pyro.poutine.util import prune_subsample_sites
 
 from ppl_models.data.tensors import Tensors
 from ppl_models.isolation import isolated_pyro
 from ppl_models.simulation import Simulation
+from ppl_models.sites import Sites, sites_of
 
 _MOST_INVARIANTS = 20
-
-
-class Sites(NamedTuple):
-    """What a model's sites are, on some data."""
-
-    observed: list[str]
-    hidden: list[str]
-    local: list[str]  # hidden, with a value for each row
-    discrete: list[str]  # hidden
-    learned: list[str]  # the model's own `pyro.param`s
-    row_plate: str | None
-    nesting: int
 
 
 @dataclass(frozen=True)
@@ -36,7 +25,7 @@ class PyroModel:
     Pyro's autoguides, or its class; by default it is `AutoNormal`.
 
     `data` is a tensor or a dict of tensors, with rows first. To simulate, an observed site's value
-    goes back under the dict's key of the same name, or in place of the bare tensor.
+    goes in place of the tensor that it observed.
     """
 
     program: Callable[[Any], Any]
@@ -69,20 +58,15 @@ class PyroModel:
     def replicate(
         self, parameters: dict[str, np.ndarray], data: Tensors, rng: np.random.Generator
     ) -> Tensors:
-        observed, nodes = (
-            self.sites(data).observed,
-            self._trace(data, parameters, rng, simulating=True).nodes,
-        )
-        keys = [None] if None in data.arrays and len(observed) == 1 else observed
-        for key, name in zip(keys, observed, strict=True):
-            if key not in data.arrays or data.arrays[key].shape != nodes[name]["value"].shape:
-                raise ValueError(
-                    f"To simulate, the observed site {name!r} must draw an array of the shape of "
-                    "the data, or of the dict's entry of that name. Put it in a plate over the rows"
-                )
+        sites = self.sites(data)
+        if loose := set(sites.observed) - set(sites.keys):
+            raise ValueError(
+                f"To simulate, the site {min(loose)!r} must observe a whole entry of the data, and "
+                "draw one of that shape. Pass the data as a dict, and put the site in a plate"
+            )
+        nodes = self._trace(data, parameters, rng, simulating=True).nodes
         drawn = {
-            key: nodes[name]["value"].to(data.arrays[key].dtype)
-            for key, name in zip(keys, observed, strict=True)
+            key: nodes[name]["value"].to(data.arrays[key].dtype) for name, key in sites.keys.items()
         }
         replica = Tensors(data.arrays | drawn)
         replica.cache.update(data.cache)
@@ -105,7 +89,7 @@ class PyroModel:
         if summed:
             trace.pack_tensors()
             terms = [trace.nodes[name]["packed"]["log_prob"] for name in (*sites.observed, *summed)]
-            by_row = sites.row_plate and not set(summed) - set(sites.local)
+            by_row = sites.by_row
             equation = ",".join(x._pyro_dims for x in terms) + "->"
             equation += trace.plate_to_symbol[sites.row_plate] if by_row else ""
             options = {"plates": "".join(trace.plate_to_symbol.values()), "modulo_total": True}
@@ -146,49 +130,8 @@ class PyroModel:
         }
 
     def sites(self, data: Tensors) -> Sites:
-        """A site or plate is by row if it grows when a row is added."""
         if self not in data.cache:
-            with isolated_pyro(0, 1):
-                own, longer = (
-                    poutine.trace(self.program).get_trace(x.value).nodes
-                    for x in (data, data.select([*range(len(data)), 0]))
-                )
-            samples = {name: site for name, site in own.items() if site["type"] == "sample"}
-            plates = {
-                name: site["fn"].size for name, site in samples.items() if site_is_subsample(site)
-            }
-            if any(len(samples[name]["value"]) < size for name, size in plates.items()):
-                raise ValueError(
-                    "Take subsample_size out of the model's plate, and use SVI(batch_size=...)"
-                )
-            real = {
-                name: site
-                for name, site in samples.items()
-                if name not in plates and not site["infer"].get("_deterministic")
-            }
-            row_plate = next(
-                (name for name, size in plates.items() if longer[name]["fn"].size != size), None
-            )
-            hidden = [name for name, site in real.items() if not site["is_observed"]]
-            frames = {name: site["cond_indep_stack"] for name, site in real.items()}
-            if len(hidden) == len(real):
-                raise ValueError("The model observes nothing. Give a site the data, with obs=")
-            data.cache[self] = Sites(
-                [name for name in real if name not in hidden],
-                hidden,
-                [
-                    n
-                    for n in hidden
-                    if any(f.name == row_plate for f in frames[n])
-                    or longer[n]["value"].shape != own[n]["value"].shape
-                ],
-                [name for name in hidden if real[name]["fn"].has_enumerate_support],
-                [name for name, site in own.items() if site["type"] == "param"],
-                row_plate,
-                max(
-                    (-f.dim for stack in frames.values() for f in stack if f.vectorized), default=0
-                ),
-            )
+            data.cache[self] = sites_of(self.program, data)
         return data.cache[self]
 
     def _trace(
@@ -208,5 +151,5 @@ class PyroModel:
             program = poutine.enum(
                 pyro.infer.config_enumerate(program), first_available_dim=-1 - sites.nesting
             )
-        with isolated_pyro(int(rng.integers(2**63)), 1), torch.no_grad():
+        with isolated_pyro(int(rng.integers(2**63)), 1, learned), torch.no_grad():
             return poutine.trace(program).get_trace(data.value)

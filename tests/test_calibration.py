@@ -178,3 +178,20 @@ def test_every_family_hosts_a_users_sweep(name):
 def test_misuse(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_a_collapsed_sweep_of_the_mixture_is_judged_by_its_assignments():
+    def all_in_one(model, data, state, rng):
+        return state | {"assignments": 0 * state["assignments"]}
+
+    assert not geweke(GaussianMixture(2), CustomGibbs(all_in_one), rounds=300, **QUIET).passed
+    x = np.random.default_rng(0).normal(np.tile([0.0, 9.0], 50))[:, None]
+    by_sign = CustomGibbs(lambda *_: {"assignments": np.tile([0, 1], 50)}, 1, 1, 200)
+    means = np.sort(quiet_fit(GaussianMixture(2), x, by_sign).mean["means"].values.ravel())
+    np.testing.assert_allclose(means, [x[::2].mean(), x[1::2].mean()], atol=0.15)
+
+
+@pytest.mark.parametrize("name", ["lda", "counts"])
+def test_a_sweep_that_does_nothing_fails(name):
+    idle = CustomGibbs(lambda model, data, state, rng: state)
+    assert "never changes" in geweke(MODELS[name], idle, rounds=30, **QUIET).remark

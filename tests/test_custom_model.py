@@ -130,3 +130,50 @@ def test_calibrate_catches_a_guide_that_is_too_narrow():
 def test_misuse(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call()
+
+
+def test_a_modules_weights_belong_to_the_fit():
+    net = torch.nn.Linear(1, 1)
+    before = net.weight.item()
+
+    def network(data):
+        pyro.module("net", net)
+        sd = pyro.sample("sd", dist.LogNormal(0.0, 1.0))
+        with pyro.plate("row", len(data["x"])):
+            pyro.sample("obs", dist.Normal(net(data["x"][:, None])[:, 0], sd), obs=data["y"])
+
+    result = quiet_fit(PyroModel(network), DATA.assign(y=DATA["y"] + 5), SVI(400))
+    assert net.weight.item() == before
+    residuals = DATA["y"] - np.polyval(np.polyfit(X, DATA["y"], 1), X)
+    best = stats.norm.logpdf(residuals, 0, residuals.std(ddof=0)).mean()
+    assert result.score(DATA.assign(y=DATA["y"] + 5)) == pytest.approx(best, abs=0.05)
+    assert 0.1 < result.check(lambda data: data["y"].mean(), 50).table["p_value"].item() < 0.9
+
+
+def test_shapes_and_names_that_do_not_match_are_refused():
+    with pytest.raises(ValueError, match="would count many times"):
+        quiet_fit(PyroModel(regression), {"x": X, "y": X[:, None]}, SVI(5))
+    with pytest.raises(ValueError, match="must draw the model's site 'slope'"):
+        quiet_fit(PyroModel(regression, lambda data: None), DATA, SVI(5))
+
+
+def test_rows_that_are_one_event_get_their_joint_density():
+    def joint(table):
+        slope = pyro.sample("slope", dist.Normal(0.0, 1.0))
+        pyro.sample("y", dist.Normal(slope * table[:, 0], 1.0).to_event(1), obs=table[:, 1])
+
+    new = np.array([[2.0, 1.5], [3.0, 2.0]])
+    result = compare(PyroModel(joint), DATA.to_numpy(), [SVI()], new, seed=0, progress=False)
+    covariance = np.eye(2) + POSTERIOR.var() * np.outer(new[:, 0], new[:, 0])
+    exact = stats.multivariate_normal.logpdf(new[:, 1], POSTERIOR.mean() * new[:, 0], covariance)
+    assert result.table["score"].item() == pytest.approx(exact / 2, abs=0.05)
+    assert np.isnan(result.table["se"].item())
+    assert result.fits["SVI"].to_arviz().posterior["slope"].ndim == 2
+
+
+def test_compare_with_no_shared_site():
+    def local(x):
+        with pyro.plate("row", len(x)):
+            pyro.sample("x", dist.Normal(pyro.sample("z", dist.Normal(0.0, 3.0)), 1.0), obs=x)
+
+    assert not compare(PyroModel(local), X, [NUTS(1, 10, 20)], seed=0, progress=False).errors

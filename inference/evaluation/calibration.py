@@ -10,7 +10,7 @@ are a draw from that data's posterior.
 import html
 import textwrap
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -177,7 +177,13 @@ def geweke(
     table = _same_distribution(
         pd.DataFrame(forward), pd.DataFrame(before), pd.DataFrame(after), length
     )
-    return _verdict(table, real_number("level", level, 1e-12, 0.5), model, f"{len(after)} rounds")
+    verdict = _verdict(
+        table, real_number("level", level, 1e-12, 0.5), model, f"{len(after)} rounds"
+    )
+    key = "log_joint" if "log_joint" in table.index else "log_likelihood"
+    if np.allclose(*([x[key] for x in side] for side in (before, after)), rtol=1e-12, atol=0):
+        return replace(verdict, passed=False, remark="Failed: the sweep never changes the state.")
+    return verdict
 
 
 def _log_joint(state: Any) -> dict[str, float]:

@@ -170,6 +170,8 @@ def compare(
     for own_seed in range(seed, seed + whole_number("seeds", seeds)):
         results = {}
         for name, engine in named.items():
+            if own_seed != seed and name not in fits:
+                continue
             try:
                 result = fit(
                     model, train, engine, seed=own_seed, threads=threads, progress=progress

@@ -62,6 +62,8 @@ def _joined(groups: Draw) -> np.ndarray:
 
 def from_reference(fit: Any, reference: Quantities) -> dict[str, float]:
     """`mean_error` is a root mean square, in the reference's standard deviations."""
+    if not reference.means:  # every hidden value belongs to a row
+        return {}
     own = reference if fit is reference.fit else Quantities(fit, reference.fit._pooled_means)
     sds = _joined(reference.draws).std(axis=0, ddof=1)
     varies = sds > 1e-12 * np.abs(_joined(reference.means))
@@ -78,6 +80,8 @@ def from_truth(fit: Any, truth: Draw) -> dict[str, float]:
         return {}
     own = Quantities(fit, target)
     true = fit._compared(own.target, own.target)
+    if not true:
+        return {}
     errors = [
         np.linalg.norm(own.means[name] - x) / np.linalg.norm(x)
         for name, x in true.items()

@@ -98,6 +98,8 @@ def evidence(
         model = data.priors_for(model)
         data, truth = data.data, data.truth if model == data.model else None
     data, runs = model.prepare(data), whole_number("runs", runs, 4)
+    if getattr(data, "weights", None) is not None:
+        raise ValueError("Weighted rows have no evidence. Repeat the rows instead")
     model = model.resolve(data)
     path: Path = _PATHS[registry.name(model)](model, data)
     seed = checked_seed(seed)

@@ -64,8 +64,14 @@ class UserSweep(Algorithm):
             raise TypeError(
                 f"sweep must be a function of (model, data, state, rng), not {self.engine.sweep!r}"
             )
+        before = {n: np.array(state.values[n]) for n in self.shapes if n in state.values}
         values = self.engine.sweep(self.model, self.data, state.values, rng)
-        state.hosted = self.host.state_given(self._checked(values), rng)
+        if self._is_collapsed(before, values):
+            z = self._checked(values, ["assignments"])["assignments"]
+            state.hosted = self.host.collapsed_state(state.hosted, z, rng)
+        else:
+            needed = getattr(self.host, "sufficient", set(self.shapes) - {"assignments"})
+            state.hosted = self.host.state_given(self._checked(values, needed), rng)
         state.values = values
         return float(self.model.log_likelihood(self.parameters_of(state, rng), self.data))
 
@@ -77,8 +83,16 @@ class UserSweep(Algorithm):
         self.shapes = {name: x.shape for name, x in values.items()}
         return State(values, hosted)
 
-    def _checked(self, values: Any) -> dict[str, np.ndarray]:
-        needed = getattr(self.host, "sufficient", set(self.shapes) - {"assignments"})
+    def _is_collapsed(self, before: dict[str, np.ndarray], values: Any) -> bool:
+        """Whether a mixture's sweep gave assignments, and drew no parameters."""
+        if not hasattr(self.host, "collapsed_state") or not isinstance(values, dict):
+            return False
+        parameters = set(self.shapes) & set(values) - {"assignments"}
+        return "assignments" in values and all(
+            name in before and np.array_equal(before[name], values[name]) for name in parameters
+        )
+
+    def _checked(self, values: Any, needed: Any) -> dict[str, np.ndarray]:
         if not isinstance(values, dict) or not set(needed) <= set(values):
             raise ValueError(
                 f"The sweep must return a dict with {sorted(needed)}, not {values!r:.80}"

@@ -97,6 +97,17 @@ class CollapsedGibbs(MixtureProblem):
         state.sweeps = int(rng.integers(_SPLIT_MERGE_EVERY))
         return state
 
+    def collapsed_state(self, state: State, z: np.ndarray, rng: np.random.Generator) -> State:
+        """The state with these assignments, and parameters drawn given them."""
+        if len(self.places):
+            raise ValueError("With missing cells, a sweep must draw the parameters too")
+        if z.dtype.kind not in "iu" or z.min() < 0 or z.max() >= self.n_components:
+            raise ValueError(f"Assignments must be integers from 0 to {self.n_components - 1}")
+        state.z[:] = z
+        rebuild(state.rows, state.z, state.clusters, self.constants)
+        self._draw_parameters(state, rng)
+        return state
+
     def parameters_of(self, state: State, rng: np.random.Generator) -> dict[str, np.ndarray]:
         return as_matrices(state.draw._asdict()) | {"assignments": state.z}
 
@@ -105,7 +116,10 @@ class CollapsedGibbs(MixtureProblem):
         state.sweeps += 1
         if state.sweeps % _SPLIT_MERGE_EVERY == 0:
             self.split_merge(state, rng)
+        return self._draw_parameters(state, rng)
 
+    def _draw_parameters(self, state: State, rng: np.random.Generator) -> float:
+        """And then the missing cells. Returns the log joint of the assignments."""
         posterior, sizes = (
             self.conditional(state.clusters),
             state.clusters.sizes.astype(np.float64),

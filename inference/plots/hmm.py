@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
 from inference.plots.style import axes, colour, heat_map, label
 
@@ -26,6 +27,8 @@ def _one(fit: Any, data: Any, feature: Any) -> tuple[Any, int]:
 def _name_axes(ax: Any, data: Any, place: int) -> None:
     name = data.columns[place]
     ax.set(xlabel=label(data.steps.index.name or "time"), ylabel=label(name) if name != 0 else "")
+    if isinstance(locator := ax.xaxis.get_major_locator(), AutoDateLocator):
+        ax.xaxis.set_major_formatter(ConciseDateFormatter(locator))
 
 
 def shaded_series(fit: Any, data: Any = None, feature: Any = None, ax: Any = None) -> Any:

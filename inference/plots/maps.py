@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.text import Text
 from scipy import stats
 
 from inference.plots.style import GREY, axes, colour, label
@@ -69,7 +70,7 @@ def labelled_map(
 
 def _write_apart(ax: Any, texts: list[str], points: np.ndarray) -> None:
     ax.figure.draw_without_rendering()
-    boxes: list[Any] = []
+    boxes = [Text.get_window_extent(note) for note in ax.texts]  # without their arrows
     for text, point in zip(texts, points, strict=True):
         for offset, side in (
             ((3, 2), "left"),

@@ -40,7 +40,7 @@ def _draw(
     ax.set_xlabel(label(fit.data.columns[places[0]]))
     if len(places) == 1:
         ax.hist(values[~np.isnan(values)], bins=40, density=True, color="#dddddd")
-        x = np.linspace(*ax.get_xlim(), num=400)
+        x = np.linspace(ax.get_xlim()[0], ax.get_xlim()[1], 400)
         ax.set_ylabel("density")
     else:
         ax.set_ylabel(label(fit.data.columns[places[1]]))

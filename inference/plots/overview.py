@@ -52,6 +52,9 @@ class Diagram(graphviz.Source):
             else {"text/plain": NO_GRAPHVIZ}
         )
 
+    def __repr__(self) -> str:
+        return "<plate diagram>"
+
     def pipe(self, *arguments: Any, **options: Any) -> Any:
         return self._run(super().pipe, *arguments, **options)
 

@@ -223,7 +223,8 @@ class Fit(ABC):
         """
         if self._n_observed() is None:
             raise ValueError(
-                "A covariance matrix, weighted rows or a huge matrix cannot be replicated"
+                "A covariance matrix, weighted rows or a huge matrix cannot be replicated; nor "
+                "can a PyroModel whose sites, in a plate, do not each observe a whole entry of the data"
             )
         rng = np.random.default_rng(self.seed if seed is None else seed)
         draws = (draw for _ in count() for draw in self._sampled(replicates, range(self.n_chains)))

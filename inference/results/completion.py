@@ -14,7 +14,7 @@ from inference.results import completion_posterior as layout
 from inference.results import rotations
 from inference.results.alignment import procrustes
 from inference.results.diagnostics import Monitored
-from inference.results.neighbours import nearest, unit_rows
+from inference.results.neighbours import nearest
 from inference.results.parameters import Draw, ParameterFit, Units
 from inference.run import Posterior, evenly
 from ppl_models.checks import whole_number
@@ -235,13 +235,21 @@ class CompletionFit(ParameterFit):
 
     @cached_property
     def _directions(self) -> tuple[np.ndarray, np.ndarray]:
-        """Unit vectors from the centres, with each dimension's scale shared by users and items."""
-        users, items = (
-            self._mean_draw[f"{side}_factors"] - self._mean_draw[f"{side}_centre"]
-            for side in ("user", "item")
-        )
+        """Directions from the centres, with each dimension's scale shared by users and items.
+
+        They are shorter than 1 as far as they are uncertain. Otherwise the nearest items would be
+        those with a rating or two, which point anywhere.
+        """
+
+        def directions(side: str, scale: np.ndarray) -> np.ndarray:
+            name = f"{side}_factors"
+            means = (self._mean_draw[name] - self._mean_draw[f"{side}_centre"]) * scale
+            variances = self.posterior.states[name].values[self.posterior.best_chain].var(axis=0)
+            squares = np.sum(means**2 + variances * scale**2, axis=1, keepdims=True)
+            return np.asarray(means / np.sqrt(squares).clip(1e-300))
+
         share = np.sqrt(np.sqrt(self._mean_draw["item_covariance"].diagonal()))
-        return unit_rows(users * share), unit_rows(items / share)
+        return directions("user", share), directions("item", 1 / share)
 
     def _places(self, users: Any, items: Any) -> tuple[np.ndarray, np.ndarray]:
         return places_of("user", users, self.data.user_ids), places_of(
@@ -261,7 +269,9 @@ class CompletionFit(ParameterFit):
             (self.data.user_ids, self.data.item_ids)[side],
             [place, *np.flatnonzero(~self._rated[side])],
         )
-        return nearest(directions, ids, directions[place], n, skip)
+        return nearest(directions, ids, directions[place], n, skip) * np.linalg.norm(
+            directions[place]
+        )
 
     def _predictions(
         self, rows: np.ndarray, columns: np.ndarray, threads: int | None

@@ -29,16 +29,27 @@ class PyroFit(ParameterFit):
         Its own discrete sites are summed out. Continuous ones are drawn from their prior, 5 times
         for each draw, which underestimates the density where they are sharply determined.
         """
-        data, sites = self.prepare(data), self.model.sites(self.data)
-        rng, repeats = (
-            np.random.default_rng(0),
-            _LOCAL_DRAWS if set(sites.local) - set(sites.discrete) else 1,
-        )
-        draws, total = self._predictive(range(self.n_chains)) * repeats, np.full(len(data), -np.inf)
+        if not self.model.sites(self.data).by_row:
+            raise ValueError("The model's rows are not independent, so they have only a `score`")
+        return pd.Series(self._log_densities(self.prepare(data)), name="log_density")
+
+    def score_terms(
+        self, data: Any, *, threads: int | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Rows that are not independent make one unit, whose score has no standard error."""
+        totals = self._log_densities(data := self.prepare(data))
+        return totals, np.full(len(totals), len(data) / len(totals))
+
+    def _log_densities(self, data: Tensors) -> np.ndarray:
+        sites, rng = self.model.sites(self.data), np.random.default_rng(0)
+        repeats = _LOCAL_DRAWS if set(sites.local) - set(sites.discrete) else 1
+        draws = self._predictive(range(self.n_chains)) * repeats
+        total = np.full(len(data) if sites.by_row else 1, -np.inf)
         for draw in draws:
             shared = {name: x for name, x in draw.items() if name not in sites.local}
-            total = np.logaddexp(total, self.model.log_likelihoods(shared, data, rng))
-        return pd.Series(total - np.log(len(draws)), name="log_density")
+            terms = self.model.log_likelihoods(shared, data, rng)
+            total = np.logaddexp(total, terms if sites.by_row else terms.sum())
+        return total - np.log(len(draws))
 
     def transform(self, data: Any, *, threads: int | None = None) -> pd.DataFrame:
         raise TypeError(
@@ -79,13 +90,15 @@ class PyroFit(ParameterFit):
         return {name: np.ravel(draw[name]) for name in self._shared}
 
     def _observed(self, data: Tensors) -> dict[str, Any]:
-        names = self.model.sites(self.data).observed
-        arrays = {name: data.arrays.get(name, data.arrays.get(None)) for name in names}
+        arrays = {name: data.arrays[key] for name, key in self.model.sites(self.data).keys.items()}
         return {
             name: (("row", *(f"{name}_dim_{i}" for i in range(1, x.dim()))), x.numpy())
             for name, x in arrays.items()
-            if x is not None
         }
+
+    def _n_observed(self) -> int | None:
+        sites = self.model.sites(self.data)
+        return super()._n_observed() if len(sites.keys) == len(sites.observed) else None
 
     def _as_given(self, data: Tensors) -> Any:
         return data.value

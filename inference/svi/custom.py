@@ -84,13 +84,15 @@ class CustomSites(Algorithm):
         hidden = poutine.block(self.program, hide=self.sites.discrete)
         self.guide = guide(hidden) if isinstance(guide, type) else _copied(guide)
         model, loss = self.program, pyro.infer.Trace_ELBO()
-        if self.sites.discrete:
-            guided = poutine.trace(self.guide).get_trace(self.data.value).nodes
-            if summed := set(self.sites.discrete) - set(guided):
-                model = poutine.infer_config(
-                    model, lambda site: {"enumerate": "parallel"} if site["name"] in summed else {}
-                )
-                loss = pyro.infer.TraceEnum_ELBO(max_plate_nesting=self.sites.nesting)
+        guided = poutine.trace(self.guide).get_trace(self.data.value).nodes
+        summed = set(self.sites.hidden) - set(guided)
+        if absent := summed - set(self.sites.discrete):
+            raise ValueError(f"The guide must draw the model's site {min(absent)!r}")
+        if summed:
+            model = poutine.infer_config(
+                model, lambda site: {"enumerate": "parallel"} if site["name"] in summed else {}
+            )
+            loss = pyro.infer.TraceEnum_ELBO(max_plate_nesting=self.sites.nesting)
         return Programs(partial(self._call, model), partial(self._call, self.guide), loss=loss)
 
     def _call(self, program: Any, data: Tensors, marginal: bool, batch: Any) -> None:

@@ -108,7 +108,8 @@ def ascend(guide: Guide, engine: Any, run: Run) -> Outcome:
             bounds, -(-len(data) // batch_size), tolerance
         )
 
-    with isolated_pyro(int(rng.integers(2**63)), run.workers.threads if guide.is_large else 1):
+    threads = min(run.workers.threads, torch.get_num_threads()) if guide.is_large else 1
+    with isolated_pyro(int(rng.integers(2**63)), threads):
         for name, (value, constraint, _) in start.items():
             pyro.param(name, torch.tensor(value), constraint=constraint)
         programs = guide.programs()

@@ -25,7 +25,7 @@ class EmbeddingGuide(NormalGuide, TruncatedSVD):
 
     @property
     def is_large(self) -> bool:
-        return sum(self.data.shape) * self.model.dim >= 200_000
+        return sum(self.data.shape) * self.model.dim >= 4_000_000
 
     def start_sites(self, rng: np.random.Generator) -> dict[str, np.ndarray]:
         model, (n_words, n_contexts) = self.model, self.data.shape
