@@ -6,7 +6,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 # For two processes side by side, whose thread pools would fight.
 ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
 
-.PHONY: demo test test-slow notebooks lint bench
+.PHONY: demo test test-slow test-bounds notebooks lint bench
 
 demo: $(VENV)/installed
 	$(BIN)/ppl-models demo
@@ -16,6 +16,10 @@ test: $(VENV)/installed
 
 test-slow: $(VENV)/installed
 	$(BIN)/pytest -m slow
+
+# Many more random inputs, with every index in every kernel checked.
+test-bounds: $(VENV)/installed
+	NUMBA_BOUNDSCHECK=1 EXAMPLES=60 $(BIN)/pytest tests/test_properties.py tests/test_contract.py
 
 notebooks: $(VENV)/installed
 	ls notebooks/*.ipynb | $(ONE_THREAD) xargs -n 1 -P 2 $(BIN)/jupyter execute --timeout 300 $(ARGS)
@@ -33,5 +37,5 @@ bench: $(VENV)/installed
 
 $(VENV)/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
-	$(INSTALL) --editable ".[examples,notebooks,dev]"
+	$(INSTALL) --editable ".[examples,notebooks,dask,dev]"
 	touch $@

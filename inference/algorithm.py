@@ -1,20 +1,30 @@
 """What one engine does for one model. The engine's driver says which methods it needs."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
+import numpy as np
+
+from inference.batches import minibatches
+from inference.interruption import CutShort, Interruption
 from ppl_models.maths.workers import Workers
 
 
 @dataclass
 class Algorithm:
     takes_weights: ClassVar[bool] = False
+    takes_streams: ClassVar[bool] = False
+    takes_shards: ClassVar[bool] = False
     uses_workers: ClassVar[bool] = False  # whether its threads are `workers`, and not those of BLAS
 
     model: Any  # resolved
     data: Any
     engine: Any
     workers: Workers
+    stream: Any = field(default=None, kw_only=True)  # if there is one, `data` is a sample of it
+    client: Any = field(default=None, kw_only=True)  # Dask's, if the E-step is to run on shards
+    interruption: Interruption = field(default_factory=Interruption, kw_only=True)
 
     @staticmethod
     def defaults(model: Any, data: Any) -> dict[str, Any]:
@@ -25,6 +35,26 @@ class Algorithm:
     def refusal(model: Any, data: Any) -> str | None:
         """Why it cannot fit this data, if it cannot."""
         return None
+
+    @staticmethod
+    def extra_bytes(model: Any, data: Any) -> float:
+        """The memory that a run needs beyond the model's `memory`."""
+        return 0
+
+    def batches(
+        self, select: Callable[[np.ndarray], Any], rng: np.random.Generator
+    ) -> Iterator[Any]:
+        """A pass over the stream, or over the rows that `select` takes from the data."""
+        size = self.engine.batch_size
+        if self.stream is None:
+            parts = map(select, minibatches(len(self.data), size, rng))
+        else:
+            parts = self.stream.batches(size, rng)
+        for part in parts:
+            if self.interruption.requested:
+                raise CutShort
+            yield part
+            self.interruption.has_work = True
 
     def caveat(self, state: Any) -> str | None:
         """What is wrong with an optimiser's result. Restarts prefer those with none."""

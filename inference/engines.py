@@ -4,6 +4,7 @@
 earlier `Fit`. `tol` is in nats for each observation (token or row); 0 runs to the cap.
 """
 
+import re
 from dataclasses import dataclass, field, fields, replace
 from functools import partial
 from typing import Any, ClassVar, Self
@@ -168,6 +169,7 @@ class SVI(Engine):
     guide: None for the model's own. "mle" is plain gradient ascent on the likelihood, with the
         hidden variables summed out. "encoder" is the linear auto-encoder of the factor models.
     learning_rate: at the first step. At step t it is divided by 1 + t / 50.
+    device: where torch works. Our own kernels stay on the CPU.
     """
 
     driver = "inference.svi.driver:ascend"
@@ -176,3 +178,10 @@ class SVI(Engine):
     guide: str | None = None
     learning_rate: float | None = None
     tol: float | None = None
+    device: str = "cpu"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not re.fullmatch(r"(cpu|cuda)(:\d+)?", device := str(self.device)):
+            raise ValueError(f'device must be "cpu", "cuda" or like "cuda:1", not {device!r}')
+        set_fields(self, device=device)

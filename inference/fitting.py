@@ -2,14 +2,18 @@
 
 import secrets
 from contextlib import nullcontext
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from os import PathLike
 from pkgutil import resolve_name
 from typing import Any
 
-from inference import registry
-from inference.engines import Engine
-from inference.run import open_run
-from ppl_models.checks import whole_number
+from inference import cluster, registry
+from inference.checkpoint import Checkpoint
+from inference.engines import Engine, OnlineVB, Optimiser, Sampler
+from inference.interruption import Interruption, deferring_ctrl_c
+from inference.run import Run, open_run
+from ppl_models.checks import refuse_if_too_large, whole_number
+from ppl_models.data.stream import Stream
 from ppl_models.maths.library_threads import library_threads
 from ppl_models.simulation import Simulation
 
@@ -38,6 +42,8 @@ def fit(
     weights: Any = None,
     threads: int | None = None,
     progress: bool = True,
+    checkpoint: str | PathLike[str] | None = None,
+    client: Any = None,
 ) -> Any:
     """Fit a model to data, and return the model's kind of `Fit`.
 
@@ -46,27 +52,126 @@ def fit(
     weights: a weight for each row, for a mixture under EM, VariationalEM or OnlineVB.
     threads: how many cores to use. By default, all.
     progress: show progress on standard error.
-    """
-    registry.entry(model)
-    seed = checked_seed(seed)
-    with nullcontext() if threads is None else library_threads(whole_number("threads", threads)):
-        data = model.prepare(data.data if isinstance(data, Simulation) else data)
-        if weights is not None and hasattr(data, "weighted"):
-            data = data.weighted(weights)
-        model = model.resolve(data)
-    if engine is None:
-        engine = default_engine(model, data)
-    algorithm = checked_algorithm(model, data, engine)
-    if not algorithm.takes_weights and (
-        weights is not None or getattr(data, "weights", None) is not None
-    ):
-        raise ValueError(f"{engine.name} cannot take row weights for {registry.name(model)}")
-    engine = engine.with_defaults(algorithm.defaults(model, data))
-    driver, fit_class = resolve_name(engine.driver), registry.fit_class(model)
+    checkpoint: a file of the work so far. The same call again goes on from it.
+    client: a `dask.distributed.Client`, for shards of the data, or for chains or restarts.
 
-    with open_run(seed, threads, progress, algorithm.uses_workers) as run:
-        outcome = driver(algorithm(model, data, engine, run.workers), engine, run)
-        outcome = replace(outcome, posterior=fit_class.arrange(model, data, outcome.posterior))
-    return fit_class(
-        model, data, engine, outcome, seed, run.clock.seconds(), run.clock.compile_seconds
-    )
+    Ctrl-C returns the work so far, as a fit that is `interrupted`.
+    """
+    saved = None if checkpoint is None else Checkpoint(checkpoint)
+    if seed is None and saved is not None:
+        seed = saved.header.get("seed")
+    job = Job.of(model, data, engine, seed, weights, threads)
+    with deferring_ctrl_c() as interruption:
+        return job.run(progress, interruption, saved, cluster.checked_client(client))
+
+
+def inner_fit(model: Any, data: Any, engine: Engine | None, seed: int, threads: int | None) -> Any:
+    """A quiet fit within a larger task, which Ctrl-C must stop as a whole."""
+    return Job.of(model, data, engine, seed, None, threads).run(False, Interruption())
+
+
+@dataclass(frozen=True)
+class Job:
+    """A checked request, with every default made explicit."""
+
+    model: Any
+    data: Any
+    stream: Stream | None
+    engine: Any
+    algorithm: Any  # the class
+    seed: int
+    threads: int | None
+
+    @classmethod
+    def of(
+        cls, model: Any, data: Any, engine: Any, seed: int | None, weights: Any, threads: int | None
+    ) -> "Job":
+        registry.entry(model)
+        seed, stream = checked_seed(seed), data if isinstance(data, Stream) else None
+        with (
+            nullcontext() if threads is None else library_threads(whole_number("threads", threads))
+        ):
+            data = data.data if isinstance(data, Simulation) else data
+            data = model.prepare(data if stream is None else stream.sample)
+            refuse_if_too_large(f"{model!r:.80} on this data", model.memory(data))
+            if weights is not None and stream is None and hasattr(data, "weighted"):
+                data = data.weighted(weights)
+            model = model.resolve(data)
+        if engine is None:
+            engine = default_engine(model, data) if stream is None else OnlineVB()
+        algorithm = checked_algorithm(model, data, engine)
+        if stream is not None and (weights is not None or not algorithm.takes_streams):
+            raise ValueError("A stream is fitted by OnlineVB, and takes no weights")
+        if not algorithm.takes_weights and (
+            weights is not None or getattr(data, "weights", None) is not None
+        ):
+            raise ValueError(f"{engine.name} cannot take row weights for {registry.name(model)}")
+        engine = engine.with_defaults(algorithm.defaults(model, data))
+        each = model.memory(data) + algorithm.extra_bytes(model, data)
+        if isinstance(engine, Sampler):  # every chain has a state and a history
+            each = engine.chains * (each / 2 + 1000 + 64.0 * (engine.warmup + engine.draws))  # type: ignore[operator]
+        refuse_if_too_large(f"{engine!r} on this model and data", each)
+        return cls(model, data, stream, engine, algorithm, seed, threads)
+
+    def run(
+        self,
+        progress: bool,
+        interruption: Interruption,
+        checkpoint: Checkpoint | None = None,
+        client: Any = None,
+        only: int | None = None,
+    ) -> Any:
+        model, data, engine, fit_class = (
+            self.model,
+            self.data,
+            self.engine,
+            registry.fit_class(self.model),
+        )
+        n_runs = getattr(engine, "chains", getattr(engine, "restarts", 1))
+        in_shards = client is not None and n_runs == 1 and self.algorithm.takes_shards
+        whole_runs = client is not None and not in_shards
+        if whole_runs:
+            self._refuse_unless_spreadable()
+            checkpoint = checkpoint or Checkpoint(None)
+        driver = resolve_name(engine.driver)
+        with open_run(self.seed, self.threads, progress, self.algorithm.uses_workers) as run:
+            parts = {"stream": self.stream, "client": client if in_shards else None}
+            algorithm = self.algorithm(
+                model, data, engine, run.workers, interruption=interruption, **parts
+            )
+            run = replace(run, interruption=interruption, checkpoint=checkpoint, only=only)
+            if checkpoint is not None:
+                checkpoint.attach(algorithm, self.seed)
+                if whole_runs:
+                    self._spread(client, n_runs, checkpoint, run)
+            outcome = driver(algorithm, engine, run)
+            outcome = replace(outcome, posterior=fit_class.arrange(model, data, outcome.posterior))
+        if self.stream is not None:
+            reason = f"{outcome.stop_reason}; it fitted {len(self.stream):,} rows of a stream"
+            outcome = replace(outcome, stop_reason=reason)
+        return fit_class(
+            model, data, engine, outcome, self.seed, run.clock.seconds(), run.clock.compile_seconds
+        )
+
+    def _refuse_unless_spreadable(self) -> None:
+        if self.stream is not None or not isinstance(self.engine, Sampler | Optimiser):
+            what = "A stream" if self.stream is not None else self.engine.name
+            raise ValueError(f"{what} has no shards, chains or restarts for a client to run")
+
+    def _spread(self, client: Any, n_runs: int, checkpoint: Checkpoint, run: Run) -> None:
+        """Fill the checkpoint with finished runs, from which the driver then goes on."""
+        items = [(index, checkpoint.snapshots.get(index)) for index in range(n_runs)]
+        job = replace(self, threads=self.threads or 1)
+        with run.bar(self.engine.name, n_runs) as bar:
+            for index, snapshot in enumerate(cluster.spread(client, _finished, job, items)):
+                checkpoint.keep(index, snapshot)
+                bar.update()
+
+
+def _finished(job: Job, item: tuple[int, bytes | None]) -> bytes:
+    """One chain or restart, on a worker."""
+    (index, so_far), checkpoint = item, Checkpoint(None)
+    if so_far is not None:
+        checkpoint.keep(index, so_far)
+    job.run(False, Interruption(), checkpoint, only=index)
+    return checkpoint.snapshots[index]

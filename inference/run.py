@@ -14,6 +14,8 @@ import xarray as xr
 from numba.core import event
 from tqdm import tqdm
 
+from inference.checkpoint import Checkpoint
+from inference.interruption import Interruption
 from ppl_models.maths.library_threads import library_threads
 from ppl_models.maths.workers import Workers
 
@@ -129,6 +131,14 @@ class Outcome:
     stop_reason: str
     converged: bool | None
 
+    @property
+    def interrupted(self) -> bool:
+        return self.stop_reason.startswith("interrupted")
+
+    @property
+    def streamed(self) -> bool:
+        return self.stop_reason.endswith("of a stream")
+
 
 class Clock(event.Listener):
     """Seconds since it was made, with the time that Numba compiles or loads code kept apart."""
@@ -180,21 +190,36 @@ class Run:
     workers: Workers
     progress: bool
     clock: Clock
+    interruption: Interruption = field(default_factory=Interruption)
+    checkpoint: Checkpoint | None = None
+    only: int | None = None  # the one chain or restart that a cluster's worker is to run
+
+    def indices(self, n: int) -> list[int]:
+        return list(range(n)) if self.only is None else [self.only]
+
+    def restored(self, index: int) -> Any:
+        return None if self.checkpoint is None else self.checkpoint.restore(index)
+
+    def save(self, index: int, progress: Callable[[], Any], is_last: bool) -> None:
+        """Write a checkpoint, if one is wanted and due."""
+        if self.checkpoint is not None and (is_last or self.checkpoint.is_due(index)):
+            self.checkpoint.save(index, progress())
 
     def generators(self, n: int) -> list[np.random.Generator]:
         """An independent stream for each chain or restart."""
         return np.random.default_rng(self.seed).spawn(n)
 
-    def bar(self, label: str, total: int, row: int = 0) -> tqdm:
-        return progress_bar(label, total, self.progress, row)
+    def bar(self, label: str, total: int, row: int = 0, done: int = 0) -> tqdm:
+        return progress_bar(label, total, self.progress, row, done)
 
 
-def progress_bar(label: str, total: int, show: bool, row: int = 0) -> tqdm:
+def progress_bar(label: str, total: int, show: bool, row: int = 0, done: int = 0) -> tqdm:
     """A progress bar on standard error. Quick runs never show it."""
     terminal = sys.stderr.isatty()  # logs and notebooks cannot move between rows
     return tqdm(
         desc=label,
         total=total,
+        initial=done,
         position=row if terminal else 0,
         disable=not show,
         delay=0.3,

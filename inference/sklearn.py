@@ -15,7 +15,7 @@ from sklearn.utils.validation import (
 )
 
 import ppl_models
-from inference.fitting import fit
+from inference.fitting import inner_fit
 
 
 class _Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
@@ -35,14 +35,8 @@ class _Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         seed = self.random_state
         if not isinstance(seed, int):
             seed = int(check_random_state(seed).randint(2**31))
-        self.result_ = fit(
-            self._model(),
-            self._checked(X, reset=True),
-            self.engine,
-            seed=seed,
-            threads=self.threads,
-            progress=False,
-        )
+        X = self._checked(X, reset=True)
+        self.result_ = inner_fit(self._model(), X, self.engine, seed, self.threads)
         self.n_iter_, self._n_features_out = len(self.result_.history), self.n_components
         self._keep({name: np.array(x) for name, x in self.result_.mean.items()})
         return self

@@ -5,6 +5,7 @@ from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
+import psutil
 
 
 def whole_number(name: str, value: Any, least: int = 1, most: float = math.inf) -> int:
@@ -57,6 +58,15 @@ def per_feature(name: str, value: Any, default: Any) -> tuple[float, ...]:
         if isinstance(value, tuple)
         else (value,) * len(default)
     )
+
+
+def refuse_if_too_large(what: str, n_bytes: float) -> None:
+    """Before the system kills the process, or swaps for an hour."""
+    if n_bytes > 1e8 and n_bytes > (total := psutil.virtual_memory().total):
+        raise MemoryError(
+            f"{what} needs at least {n_bytes / 1e9:,.1f} GB of memory, and this machine has "
+            f"{total / 1e9:,.1f} GB"
+        )
 
 
 def set_fields(instance: Any, **values: Any) -> None:

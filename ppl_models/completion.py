@@ -82,7 +82,7 @@ class MatrixCompletion:
 
         with row_plate("rating", len(ratings), batch) as picked:
             i, j, y = (
-                torch.tensor(x[picked.numpy()])
+                torch.tensor(x[picked.numpy(force=True)])
                 for x in (ratings.rows, ratings.columns, ratings.values)
             )
             products = torch.linalg.vecdot(u.index_select(-2, i), v.index_select(-2, j))
@@ -234,12 +234,22 @@ class MatrixCompletion:
         """The data as the checked container that engines take."""
         return Ratings.of(data)
 
+    def memory(self, data: Ratings) -> float:
+        """About the least bytes that one run needs."""
+        return 24.0 * self.rank * sum(data.shape)
+
     def resolve(self, data: Any) -> MatrixCompletion:
         """A copy with every default made explicit for this data."""
         values = self.prepare(data).values
         if self.mean is not None and self.scale is not None:
             return self
-        return self._with_defaults(values.mean(), values.std() if np.ptp(values) else 1.0)
+        with np.errstate(over="ignore"):
+            scale = values.std() if np.ptp(values) else 1.0
+        if not (scale > 1e-14 and max(scale, abs(values.mean())) < 1e14):  # draws are float32
+            raise ValueError(
+                "The ratings' spread must be above 1e-14, and they below 1e14. Rescale them"
+            )
+        return self._with_defaults(values.mean(), scale)
 
     @staticmethod
     def support(site: str) -> Any:

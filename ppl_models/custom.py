@@ -43,6 +43,9 @@ class PyroModel:
     def prepare(self, data: Any) -> Tensors:
         return Tensors.of(data)
 
+    def memory(self, data: Tensors) -> float:
+        return 0  # unknown
+
     def resolve(self, data: Any) -> "PyroModel":
         return self
 
@@ -94,12 +97,12 @@ class PyroModel:
             equation += trace.plate_to_symbol[sites.row_plate] if by_row else ""
             options = {"plates": "".join(trace.plate_to_symbol.values()), "modulo_total": True}
             (total,) = einsum(equation, *terms, backend="pyro.ops.einsum.torch_log", **options)
-            return total.double().numpy() if by_row else np.full(n, float(total) / n)
+            return total.double().numpy(force=True) if by_row else np.full(n, float(total) / n)
         total = np.zeros(n)
         for site in (trace.nodes[name] for name in sites.observed):
             plates = (f for f in site["cond_indep_stack"] if f.vectorized)
             rows = next((f.dim for f in plates if f.name == sites.row_plate), 0)
-            own = np.moveaxis(np.atleast_1d(site["log_prob"].double().numpy()), rows, 0)
+            own = np.moveaxis(np.atleast_1d(site["log_prob"].double().numpy(force=True)), rows, 0)
             total += own.reshape(n, -1).sum(axis=1) if len(own) == n else own.sum() / n
         return total
 
@@ -125,7 +128,7 @@ class PyroModel:
             name for name in sites.hidden if not (name in sites.local and name in sites.discrete)
         ]
         return {
-            name: trace.nodes[name]["value"].detach().numpy().copy()
+            name: trace.nodes[name]["value"].numpy(force=True).copy()
             for name in (*kept, *sites.learned)
         }
 

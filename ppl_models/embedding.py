@@ -86,7 +86,11 @@ class WordEmbedding:
                 "standard_vectors", Normal(zeros + self.rectifier()[0], 1.0).to_event(1)
             )
             h, d, variance = model.parameters(sites).values()
-            x = x if batch is None else SparseProducts(x.matrix[picked.numpy()], x.threads)
+            x = (
+                x
+                if batch is None
+                else SparseProducts(x.matrix[picked.numpy(force=True)], x.threads)
+            )
             if not marginal:
                 cells = Normal(h @ d.mT, variance.sqrt()[..., None]).to_event(1)
                 pyro.sample("cells", cells, obs=torch.tensor(x.matrix.toarray()))
@@ -201,6 +205,10 @@ class WordEmbedding:
         if isinstance(data, Corpus):
             return Cooccurrences.from_corpus(data, self.window)
         return data if isinstance(data, Cooccurrences) else Cooccurrences.from_counts(data)
+
+    def memory(self, data: Cooccurrences) -> float:
+        """About the least bytes that one run needs."""
+        return 24.0 * self.dim * sum(data.shape)
 
     def resolve(self, data: Any) -> WordEmbedding:
         """A copy with every default made explicit for this data."""

@@ -93,7 +93,7 @@ class FactorModel:
             pyro.deterministic("noise_variance", variance, event_dim=1)
 
         with row_plate("row", len(table), batch) as picked:
-            rows = torch.tensor(table.select(picked.numpy()).dense().values)
+            rows = torch.tensor(table.select(picked.numpy(force=True)).dense().values)
             if marginal:
                 pyro.factor(
                     "rows",
@@ -119,7 +119,7 @@ class FactorModel:
         with row_plate("row", len(table), batch) as picked:
             if not marginal:
                 offset, loadings, variance = self.resolve(table).parameters(sites).values()
-                rows = torch.tensor(table.select(picked.numpy()).dense().values)
+                rows = torch.tensor(table.select(picked.numpy(force=True)).dense().values)
                 pyro.sample("factors", factor_posterior(rows, offset, loadings, 1 / variance)[1])
 
     def encoder_guide(self, data: Any, marginal: bool = False, batch: Any = None) -> None:
@@ -142,7 +142,9 @@ class FactorModel:
         encoder = pyro.param("encoder", zeros)
         spread = pyro.param("encoder_scale", zeros[0] + 0.5, constraint=constraints.positive)
         with row_plate("row", len(table), batch) as picked:
-            rows = (table.select(picked.numpy()).dense().values - model.mean) / model.scale
+            rows = (
+                table.select(picked.numpy(force=True)).dense().values - model.mean
+            ) / model.scale
             pyro.sample(
                 "factors", Normal(torch.tensor(rows).nan_to_num() @ encoder, spread).to_event(1)
             )
@@ -224,6 +226,10 @@ class FactorModel:
                 f"The model has rank {self.rank} but the data has {data.n_features} columns"
             )
         return data
+
+    def memory(self, data: Table | Covariance) -> float:
+        """About the least bytes that one run needs."""
+        return 24.0 * data.n_features * self.rank * (1 if data.complete else self.rank)
 
     def resolve(self, data: Any) -> Self:
         """A copy with every default made explicit for this data."""

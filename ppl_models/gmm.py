@@ -86,7 +86,7 @@ class GaussianMixture:
                     pyro.deterministic(name, value, event_dim)
 
         with row_plate("row", len(table), batch) as picked:
-            rows = torch.tensor(table.values[picked.numpy()])
+            rows = torch.tensor(table.values[picked.numpy(force=True)])
             if marginal:
                 pyro.factor(
                     "rows", (log_weights + gaussians.log_densities(sites, rows)).logsumexp(-1)
@@ -121,7 +121,7 @@ class GaussianMixture:
         sites = gaussians.sample_guide(pyro.plate("component", self.n_components, dim=-1), sample)
         with row_plate("row", len(table), batch) as picked:
             if not marginal:
-                rows = torch.tensor(table.values[picked.numpy()])
+                rows = torch.tensor(table.values[picked.numpy(force=True)])
                 logits = log_weights + gaussians.log_densities(sites, rows)
                 pyro.sample("assignments", Categorical(logits=logits))
 
@@ -179,6 +179,11 @@ class GaussianMixture:
     def prepare(self, data: Any) -> Table:
         """The data as the checked container that engines take."""
         return Table.of(data).dense()
+
+    def memory(self, data: Table) -> float:
+        """About the least bytes that one run needs."""
+        block = data.n_features if self.covariance in ("full", "tied") else 1
+        return 48.0 * self.n_components * data.n_features * block
 
     def resolve(self, data: Any) -> GaussianMixture:
         """A copy with every default made explicit for this data."""

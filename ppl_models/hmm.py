@@ -242,6 +242,10 @@ class HMM:
             self._check_known_states(data if data.past is None else data.past.followed_by(data))
         return data
 
+    def memory(self, data: Sequences) -> float:
+        """About the least bytes that one run needs."""
+        return 16.0 * self.n_states * (data.n_steps + 3 * self.n_states)
+
     def resolve(self, data: Any) -> HMM:
         """A copy with every default made explicit for this data."""
         data = self.prepare(data)

@@ -34,24 +34,31 @@ class _Weights(pyro.poutine.messenger.Messenger):
 
 @contextmanager
 def isolated_pyro(
-    seed: int, threads: int, weights: dict[str, torch.Tensor] | None = None
+    seed: int,
+    threads: int,
+    weights: dict[str, torch.Tensor] | None = None,
+    device: torch.device | None = None,
 ) -> Iterator[None]:
     """An empty parameter store, a seeded generator, a thread count, and `weights` for modules.
 
     All are undone on leaving.
     """
+    gpus = [device] if device is not None and device.type == "cuda" else []
     with (
         _LOCK,
         pyro.get_param_store().scope(),
         pyro.poutine.block(),
         _Weights(weights or {}),
         pyro.validation_enabled(False),
-        torch.random.fork_rng(devices=[]),
+        torch.random.fork_rng(devices=gpus),
         torch.enable_grad(),
     ):
         before = torch.get_num_threads()
         torch.set_num_threads(threads)
         torch.default_generator.manual_seed(seed)
+        for gpu in gpus:
+            with torch.cuda.device(gpu):
+                torch.cuda.manual_seed(seed)
         try:
             yield
         finally:

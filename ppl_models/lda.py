@@ -82,10 +82,10 @@ class LDA:
         with row_plate("document", len(corpus), batch) as rows:
             proportions = pyro.sample("proportions", Dirichlet(alpha))
             if marginal:
-                counts = corpus.counts[rows.numpy()]
+                counts = corpus.counts[rows.numpy(force=True)]
                 pyro.factor("words", mixture_log_likelihood(counts, proportions, topics))
                 return
-            words, present = _padded_words(corpus.select(rows.numpy()))
+            words, present = _padded_words(corpus.select(rows.numpy(force=True)))
             with pyro.plate("token", len(words), dim=-2), pyro.poutine.mask(mask=present):
                 assignments = pyro.sample("assignments", Categorical(logits=proportions.log()))
                 pyro.sample("words", CategoricalRow(topics, assignments), obs=words)
@@ -115,7 +115,9 @@ class LDA:
             pyro.sample("eta", Delta(level))
 
         def random_start() -> Tensor:
-            noise = 0.5 + torch.rand(corpus.n_words, self.n_topics, dtype=torch.float64).numpy()
+            noise = 0.5 + torch.rand(corpus.n_words, self.n_topics, dtype=torch.float64).numpy(
+                force=True
+            )
             return torch.tensor(
                 (priors.words + noise * corpus.frequencies[:, None] / self.n_topics).T
             )
@@ -130,16 +132,19 @@ class LDA:
             pyro.sample("topics", Dirichlet(concentration))
 
         with row_plate("document", len(corpus), batch) as rows:
-            documents, prior = Rows.of(corpus.counts[rows.numpy()]), alpha.detach().numpy()
+            documents, prior = (
+                Rows.of(corpus.counts[rows.numpy(force=True)]),
+                alpha.numpy(force=True),
+            )
             with Workers(torch.get_num_threads()) as workers:
-                beta = word_factors(concentration.detach().numpy().T, workers)
+                beta = word_factors(concentration.numpy(force=True).T, workers)
                 theta = document_factors(documents, beta, prior, workers)
                 counts = expected_counts(documents, theta, beta, self.n_topics, workers).counts
             pyro.sample("proportions", Dirichlet(torch.tensor(prior + counts)))
             if marginal:
                 return
-            words, present = _padded_words(corpus.select(rows.numpy()))
-            phi = torch.tensor(theta * beta[words.numpy()])[..., : self.n_topics].double()
+            words, present = _padded_words(corpus.select(rows.numpy(force=True)))
+            phi = torch.tensor(theta * beta[words.numpy(force=True)])[..., : self.n_topics].double()
             with pyro.plate("token", len(words), dim=-2), pyro.poutine.mask(mask=present):
                 pyro.sample("assignments", Categorical(logits=phi.log()))
 
@@ -230,6 +235,10 @@ class LDA:
             raise ValueError(f"The corpus is empty: no document has a word.\n{corpus}")
         return corpus
 
+    def memory(self, data: Corpus) -> float:
+        """About the least bytes that one run needs."""
+        return 24.0 * self.n_topics * (data.n_words + len(data))
+
     def resolve(self, data: Any) -> LDA:
         """A copy with every default made explicit for this data."""
         corpus = self.prepare(data)
@@ -256,7 +265,11 @@ class LDA:
         return weights / weights.sum(axis=1, keepdims=True)
 
     def __post_init__(self) -> None:
-        n_topics = whole_number("n_topics", self.n_topics, 1, MOST_TOPICS)
+        if (n_topics := whole_number("n_topics", self.n_topics)) > MOST_TOPICS:
+            raise ValueError(
+                f"n_topics must be between 1 and {MOST_TOPICS}. {n_topics:,} would need "
+                f"{24 * n_topics // 10**5:,} GB for every 10,000 words or documents"
+            )
         checked = {
             "n_topics": n_topics,
             "alpha": numbers("alpha", self.alpha, LEAST_PRIOR, MOST_PRIOR),

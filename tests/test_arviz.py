@@ -26,14 +26,20 @@ def test_every_group_reaches_arviz_and_its_files(model, tmp_path):
 
 
 def test_arviz_opens_a_saved_fit(tmp_path):
-    result = quiet_fit(GaussianMixture(1), np.random.default_rng(0).normal(size=(40, 2)), Gibbs(2, 5, 30))
+    result = quiet_fit(
+        GaussianMixture(1), np.random.default_rng(0).normal(size=(40, 2)), Gibbs(2, 5, 30)
+    )
     result.save(tmp_path / "fit.nc")
     data = _arviz().from_netcdf(str(tmp_path / "fit.nc"), engine="h5netcdf")
-    np.testing.assert_allclose(data.posterior["means"].values, result.to_arviz().posterior["means"].values)
+    np.testing.assert_allclose(
+        data.posterior["means"].values, result.to_arviz().posterior["means"].values
+    )
     assert _arviz().rhat(data, var_names=["means"])["means"].shape == (1, 2)
 
 
 def test_loo_is_near_the_cross_validated_score():
     x = np.random.default_rng(0).normal(size=(200, 1))
-    table = select(GaussianMixture(1), x, Gibbs(2, 10, 200), n_components=[1], seed=0, progress=False).table
+    table = select(
+        GaussianMixture(1), x, Gibbs(2, 10, 200), n_components=[1], seed=0, progress=False
+    ).table
     assert table["loo"].item() == pytest.approx(table["score"].item(), abs=table["se"].item())

@@ -43,5 +43,12 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="ppl-models")
-    except (ValueError, TypeError, OSError, ModuleNotFoundError, MemoryError) as error:
+    except (
+        ValueError,
+        TypeError,
+        OSError,
+        ModuleNotFoundError,
+        MemoryError,
+        FloatingPointError,
+    ) as error:
         sys.exit(f"Error: {error}")

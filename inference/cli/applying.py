@@ -35,7 +35,7 @@ def apply(
     pairs of user and item, or words' vectors.
     """
     from inference import load, registry
-    from inference.results.storage import replacing
+    from ppl_models.data.files import replacing
 
     for source in (fit, file):
         common.check_out(out, source)
@@ -88,7 +88,7 @@ def _rows(result: Any, file: Path, encoding: str, id_column: str | None = None) 
     elif id_column not in cells:
         raise ValueError(f"{file} has no column {id_column!r}. Its columns are {list(cells)}")
     ids = (
-        pd.RangeIndex(1, len(cells) + 1, name="row")
+        pd.Index(cells.index + 1, name="row")
         if id_column is None
         else pd.Index(cells.pop(id_column), name=id_column or "id")
     )

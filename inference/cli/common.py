@@ -5,7 +5,7 @@ from inspect import Signature, signature
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
 SavedFit = Annotated[Path, Argument(help="A file written by `fit --out`.")]
 Seed = Annotated[int | None, Option(help="Fixes the result. By default one is drawn, and printed.")]
@@ -44,6 +44,9 @@ def fit(
     engine: str | None = None,
     seed: Seed = None,
     out: Out = None,
+    checkpoint: Annotated[
+        Path | None, Option(help="Keep the work so far here, and go on from it.")
+    ] = None,
     threads: Threads = None,
     quiet: Quiet = False,
 ) -> None:
@@ -51,14 +54,24 @@ def fit(
 
     chosen = None if engine is None else engine_named(job.model, engine)
     check_out(out, file)
+    if checkpoint is not None and out is not None and checkpoint.resolve() == out.resolve():
+        raise ValueError("--checkpoint and --out must be different files")
     result = inference.fit(
-        job.model, job.read(), chosen, seed=seed, threads=threads, progress=not quiet
+        job.model,
+        job.read(),
+        chosen,
+        seed=seed,
+        threads=threads,
+        progress=not quiet,
+        checkpoint=checkpoint,
     )
     try:
         if out is not None:
             result.save(out)
     finally:
         report(result)
+    if result.interrupted:
+        raise Exit(130)
 
 
 def compare(
@@ -114,7 +127,7 @@ def command(
 
 def check_out(out: Path | None, source: Path) -> None:
     """Refuse before the fit what would fail, or destroy the input, after it."""
-    from inference.results.storage import checked_target
+    from ppl_models.data.files import checked_target
 
     if out is not None and checked_target(out) == source.resolve():
         raise ValueError(f"Writing there would overwrite the data in {source}")

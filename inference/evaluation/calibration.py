@@ -17,9 +17,9 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from inference import registry
+from inference import cluster, registry
 from inference.engines import CustomGibbs, Engine, Gibbs
-from inference.fitting import checked_algorithm, checked_seed, fit
+from inference.fitting import checked_algorithm, checked_seed, inner_fit
 from inference.results.parameters import Draw
 from inference.run import progress_bar
 from ppl_models.checks import real_number, whole_number
@@ -81,6 +81,7 @@ def calibrate(
     seed: int | None = None,
     threads: int | None = None,
     progress: bool = True,
+    client: Any = None,
 ) -> Calibration:
     """Simulation-based calibration: fit many simulated data sets, and rank the truth in each.
 
@@ -89,44 +90,43 @@ def calibrate(
     quantities: a function of (parameters, data) that gives a dict of numbers which no relabelling
         changes. By default the model's own. The log likelihood is always among them.
     level: the chance that a right engine fails.
+    client: a `dask.distributed.Client` to run the replicates.
     """
     seed, level = checked_seed(seed), real_number("level", level, 1e-12, 0.5)
     model, like = _fixed(model, like)
     checked_algorithm(model, like, engine)
-    engine, measure = (
-        engine.with_defaults({"warmup": 100, "draws": 200}),
-        _measure(model, quantities),
-    )
+    engine = engine.with_defaults({"warmup": 100, "draws": 200})
+    setting = model, like, engine, quantities, threads or 1
+    seeds = np.random.SeedSequence(seed).spawn(whole_number("replicates", replicates, 20))
+    if cluster.checked_client(client) is None:
+        each: Any = (_ranks(setting, own) for own in seeds)
+    else:
+        each = cluster.spread(client, _ranks, setting, seeds)
     ranks = []
-    with progress_bar("calibrate", whole_number("replicates", replicates, 20), progress) as bar:
-        for rng in np.random.default_rng(seed).spawn(replicates):
-            truth = model.draw_parameters(like, rng)
-            data = model.replicate(truth, like, rng)
-            result = fit(
-                model,
-                data,
-                engine,
-                seed=int(rng.integers(2**32)),
-                threads=threads or 1,
-                progress=False,
-            )
-            if not result.has_spread:
-                raise ValueError(
-                    f"{engine!r} gives a point estimate, which has no spread to calibrate"
-                )
-            true = measure(truth, data)
-            draws = np.array(
-                [list(measure(draw, data).values()) for draw in result.draws(_RANKED_DRAWS)]
-            )
-            tied = np.isclose(draws, list(true.values()), rtol=1e-12, atol=0)
-            ranks.append(
-                np.sum((draws < list(true.values())) & ~tied, axis=0)
-                + rng.integers(tied.sum(axis=0) + 1)
-            )
+    with progress_bar("calibrate", replicates, progress) as bar:
+        for own, n_draws in each:  # noqa: B007
+            ranks.append(own)
             bar.update()
-    table = pd.DataFrame(ranks, columns=list(true))
-    verdict = _verdict(_uniformity(table, len(draws)), level, model, f"{replicates} replicates")
-    return Calibration(**vars(verdict), ranks=table, n_draws=len(draws))
+    table = pd.DataFrame(ranks)
+    verdict = _verdict(_uniformity(table, n_draws), level, model, f"{replicates} replicates")
+    return Calibration(**vars(verdict), ranks=table, n_draws=n_draws)
+
+
+def _ranks(setting: Any, seed: np.random.SeedSequence) -> tuple[dict[str, int], int]:
+    """The truth's ranks in one replicate, and the number of draws."""
+    (model, like, engine, quantities, threads), rng = setting, np.random.default_rng(seed)
+    truth, measure = model.draw_parameters(like, rng), _measure(model, quantities)
+    data = model.replicate(truth, like, rng)
+    result = inner_fit(model, data, engine, int(rng.integers(2**32)), threads)
+    if not result.has_spread:
+        raise ValueError(f"{engine!r} gives a point estimate, which has no spread to calibrate")
+    true = measure(truth, data)
+    draws = np.array([list(measure(draw, data).values()) for draw in result.draws(_RANKED_DRAWS)])
+    tied = np.isclose(draws, list(true.values()), rtol=1e-12, atol=0)
+    ranks = np.sum((draws < list(true.values())) & ~tied, axis=0) + rng.integers(
+        tied.sum(axis=0) + 1
+    )
+    return dict(zip(true, ranks.tolist(), strict=True)), len(draws)
 
 
 def geweke(

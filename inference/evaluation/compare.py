@@ -17,7 +17,7 @@ from inference import registry
 from inference.engines import SVI, Engine, Optimiser, Sampler
 from inference.evaluation import distance
 from inference.evaluation.scores import Terms, as_text, mean_and_error, score_table
-from inference.fitting import checked_seed, fit
+from inference.fitting import checked_seed, fit, inner_fit
 from ppl_models.checks import whole_number
 from ppl_models.simulation import Simulation
 
@@ -63,14 +63,7 @@ class Comparison:
         rows = []
         for name, result in self.fits.items():
             for engine in _shorter(result):
-                brief = fit(
-                    result.model,
-                    result.data,
-                    engine,
-                    seed=result.seed,
-                    threads=self.threads,
-                    progress=False,
-                )
+                brief = inner_fit(result.model, result.data, engine, result.seed, self.threads)
                 rows.append((name, brief.seconds, brief.score(self.test, threads=self.threads)))
             rows.append((name, result.seconds, self.runs.loc[(name, self.seed), "score"]))
         return pd.DataFrame(rows, columns=["engine", "seconds", "score"])
@@ -165,20 +158,27 @@ def compare(
 
     fits: dict[str, Any] = {}
     rows: dict[tuple[str, int], dict[str, Any]] = {}
-    errors, terms = {}, {}
-    baseline = None
+    errors: dict[str, Exception] = {}
+    terms = {}
+    baseline, stopped = None, False
     for own_seed in range(seed, seed + whole_number("seeds", seeds)):
         results = {}
         for name, engine in named.items():
-            if own_seed != seed and name not in fits:
+            if stopped or (own_seed != seed and name not in fits):
                 continue
             try:
                 result = fit(
                     model, train, engine, seed=own_seed, threads=threads, progress=progress
                 )
+                if result.interrupted:
+                    raise KeyboardInterrupt
                 terms[name, own_seed] = result.score_terms(test, threads=threads)
                 rows[name, own_seed] = _measures(result, terms[name, own_seed], truth)
                 results[name] = result
+            except KeyboardInterrupt:
+                if not rows:
+                    raise
+                errors[name], stopped = InterruptedError("it was interrupted"), True
             except Exception as error:
                 errors[name] = error
         if own_seed == seed:

@@ -16,7 +16,7 @@ from inference import registry
 from inference.engines import VariationalEM
 from inference.evaluation.arrivals import StepArrivals, mixture_arrivals
 from inference.evaluation.tempering import TopicPath
-from inference.fitting import checked_seed, fit
+from inference.fitting import checked_seed, inner_fit
 from inference.run import open_run
 from ppl_models.checks import whole_number
 from ppl_models.simulation import Simulation
@@ -104,9 +104,7 @@ def evidence(
     path: Path = _PATHS[registry.name(model)](model, data)
     seed = checked_seed(seed)
     lower = float(
-        fit(model, data, VariationalEM(), seed=seed, threads=threads, progress=False)
-        .history["objective"]
-        .iloc[-1]
+        inner_fit(model, data, VariationalEM(), seed, threads).history["objective"].iloc[-1]
     )
     if (
         steps is None

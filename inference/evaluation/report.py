@@ -13,7 +13,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 
 from inference import plots
-from inference.results.storage import replacing
+from ppl_models.data.files import replacing
 
 _PAGES = jinja2.Environment(
     loader=jinja2.PackageLoader("inference.evaluation", "."), autoescape=True, trim_blocks=True

@@ -11,7 +11,7 @@ import pandas as pd
 from inference import registry
 from inference.engines import EM, Engine, Sampler
 from inference.evaluation.scores import as_text, score_table
-from inference.fitting import checked_seed, default_engine, fit
+from inference.fitting import checked_seed, default_engine, inner_fit
 from inference.results.arviz_adapter import leave_one_out
 from inference.run import progress_bar
 from ppl_models.checks import whole_number
@@ -92,7 +92,7 @@ def select(
     with progress_bar("select", len(models) * (len(splits) + 1), progress) as bar:
 
         def fitted(candidate: Any, part: Any, own: Engine) -> Any:
-            return fit(candidate, part, own, seed=seed, threads=threads, progress=False)
+            return inner_fit(candidate, part, own, seed, threads)
 
         for size, candidate in models.items():
             own, parts = engine or default_engine(candidate.resolve(data), data), []

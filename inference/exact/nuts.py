@@ -48,8 +48,10 @@ class _NoUTurn:
     sites: Sites
     warmup: int
     bytes_per_draw: int
+    resumable = False  # Pyro's kernel cannot be written out
 
     def init(self, rng: np.random.Generator) -> State:
+        _seed_torch(rng)
         start = {name: torch.tensor(value) for name, value in self.sites.start_sites(rng).items()}
         strategy = pyro.infer.autoguide.init_to_value(values=start)
         kernel = pyro.infer.NUTS(
@@ -62,24 +64,25 @@ class _NoUTurn:
 
     def step(self, state: State, rng: np.random.Generator) -> float:
         """Returns the log density in the unconstrained space."""
+        if state.draw is None:
+            _seed_torch(rng)
         state.position = state.kernel.sample(state.position)
         values = {n: state.kernel.transforms[n].inv(x.detach()) for n, x in state.position.items()}
         state.draw = self.sites.state_from(values, rng)
         return -float(state.kernel._potential_energy_last)
 
     def recorder(self, state: State, n_stored: int) -> "_WithDivergences":
-        return _WithDivergences(self.sites.recorder(state.draw, n_stored), state.kernel, [])
+        return _WithDivergences(self.sites.recorder(state.draw, n_stored), [])
 
 
 @dataclass
 class _WithDivergences:
     inner: Recorder
-    kernel: Any
     counts: list[int]
 
     def add(self, state: State, store: bool) -> None:
         self.inner.add(state.draw, store)
-        self.counts.append(len(self.kernel.diagnostics()["divergences"]))
+        self.counts.append(len(state.kernel.diagnostics()["divergences"]))
 
     def posterior(self) -> Posterior:
         posterior = self.inner.posterior()
@@ -90,10 +93,14 @@ class _WithDivergences:
         return posterior
 
 
+def _seed_torch(rng: np.random.Generator) -> None:
+    """Each chain has its own seed, so that it is the same wherever it runs."""
+    torch.default_generator.manual_seed(int(rng.integers(2**63)))
+
+
 def sample_with_nuts(sites: Sites, engine: Any, run: Run) -> Outcome:
-    seed = int(np.random.default_rng(run.seed).integers(2**63))
     # One thread: a trajectory would magnify the rounding that varies with their number.
-    with isolated_pyro(seed, threads=1), Workers(1) as in_turn:
+    with isolated_pyro(0, threads=1), Workers(1) as in_turn:
         return sample(
             _NoUTurn(sites, engine.warmup, sites.bytes_per_draw),
             engine,

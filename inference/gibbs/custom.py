@@ -45,6 +45,14 @@ class UserSweep(Algorithm):
         engine = replace(Gibbs(), init=self.engine.init)
         return registry.algorithm(self.model, engine)(self.model, self.data, engine, self.workers)
 
+    @cached_property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        rng = np.random.default_rng(0)
+        values = self.host.parameters_of(
+            self.host.state_given(self.model.draw_parameters(self.data, rng), rng), rng
+        )
+        return {name: np.shape(x) for name, x in values.items()}
+
     @property
     def bytes_per_draw(self) -> int:
         return int(self.host.bytes_per_draw)
@@ -80,7 +88,6 @@ class UserSweep(Algorithm):
 
     def _around(self, hosted: Any, rng: np.random.Generator) -> State:
         values = {name: np.array(x) for name, x in self.host.parameters_of(hosted, rng).items()}
-        self.shapes = {name: x.shape for name, x in values.items()}
         return State(values, hosted)
 
     def _is_collapsed(self, before: dict[str, np.ndarray], values: Any) -> bool:

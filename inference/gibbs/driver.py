@@ -3,6 +3,7 @@
 import math
 import threading
 from contextlib import ExitStack
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
@@ -40,56 +41,107 @@ class Sampler(Protocol):
         """A recorder that aligns draws to this state."""
 
 
+@dataclass
+class Chain:
+    """One chain so far. Its state goes when it ends."""
+
+    rng: np.random.Generator
+    state: Any
+    recorder: Any = None
+    log_joints: list[float] = field(default_factory=list)
+    seconds: list[float] = field(default_factory=list)
+
+
 def sample(sampler: Sampler, engine: Any, run: Run) -> Outcome:
-    generators = run.generators(engine.chains)
+    generators, interruption = run.generators(engine.chains), run.interruption
     # Starts come first, because each uses all the workers.
-    states = {chain: sampler.init(rng) for chain, rng in enumerate(generators)}
+    chains = {
+        i: run.restored(i) or Chain(generators[i], sampler.init(generators[i]))
+        for i in run.indices(engine.chains)
+    }
     room = int(engine.memory_mb * 1e6 / (engine.chains * sampler.bytes_per_draw))
     thinning = -(-engine.draws // max(room, _LEAST_STORED))
     stored = np.arange(engine.draws)[::-thinning][::-1]
     n_sweeps, abandoned = engine.warmup + engine.draws, threading.Event()
+    resumable = getattr(sampler, "resumable", True)  # or else only whole chains are saved
 
-    def run_chain(chain: int) -> tuple[Posterior, pd.DataFrame] | None:
-        state, rng = states.pop(chain), generators[chain]
-        log_joint, seconds = np.empty(n_sweeps), np.empty(n_sweeps)
-        bars[chain].unpause()  # a chain may have waited for a thread
-        for sweep in range(n_sweeps):
+    def advance(index: int) -> None:
+        chain = chains[index]
+        earlier = chain.seconds[-1] if chain.seconds else 0.0
+        bars[index].unpause()  # a chain may have waited for a thread
+        for sweep in range(len(chain.log_joints), 0 if interruption.requested else n_sweeps):
             if abandoned.is_set():
-                return None  # another thread is raising an exception
-            log_joint[sweep] = sampler.step(state, rng)
-            if math.isnan(log_joint[sweep]):
+                return  # another thread is raising an exception
+            chain.log_joints.append(sampler.step(chain.state, chain.rng))
+            if math.isnan(chain.log_joints[-1]):
                 raise FloatingPointError(f"{engine.name} diverged at sweep {sweep + 1}")
             if sweep == engine.warmup:
-                recorder = sampler.recorder(state, len(stored))
+                chain.recorder = sampler.recorder(chain.state, len(stored))
             if sweep >= engine.warmup:
-                recorder.add(state, store=(n_sweeps - 1 - sweep) % thinning == 0)
-            seconds[sweep] = run.clock.seconds()
-            bars[chain].update()
-        posterior = recorder.posterior()
-        posterior.trace["lp"] = ("chain", "draw"), log_joint[None, engine.warmup :]
-        posterior.states.coords["draw"] = stored
-        history = history_table(log_joint, seconds).assign(chain=chain)
-        return posterior, history.assign(warmup=history.index <= engine.warmup)
+                chain.recorder.add(chain.state, store=(n_sweeps - 1 - sweep) % thinning == 0)
+            chain.seconds.append(earlier + run.clock.seconds())
+            bars[index].update()
+            interruption.has_work, stopping = True, interruption.requested
+            if ended := sweep == n_sweeps - 1:
+                chain.state = None
+            if ended or resumable:
+                run.save(index, lambda: chain, ended or stopping)
+            if stopping:
+                return
 
-    def guarded(chain: int) -> Any:
+    def guarded(index: int) -> None:
         try:
-            return run_chain(chain)
+            advance(index)
         except BaseException:
             abandoned.set()
             raise
 
     with ExitStack() as stack:
-        bars = [
-            stack.enter_context(run.bar(f"{engine.name} chain {c}", n_sweeps, c)) for c in states
-        ]
-        stack.callback(abandoned.set)  # Ctrl-C reaches only this thread
+        bars = {
+            i: stack.enter_context(run.bar(f"{engine.name} chain {i}", n_sweeps, i, len(x.seconds)))
+            for i, x in chains.items()
+        }
+        stack.callback(abandoned.set)  # an exception from Ctrl-C reaches only this thread
         in_turn = (
             getattr(sampler, "threads_within_chains", False) and engine.chains % run.workers.threads
         )
-        each = map if in_turn else run.workers.map
-        posteriors, histories = zip(*each(guarded, range(engine.chains)), strict=True)
-    reason = f"ran all its sweeps: warmup={engine.warmup}, draws={engine.draws}"
+        list((map if in_turn else run.workers.map)(guarded, chains))
+
+    kept, warmup = list(chains.values()), engine.warmup
+    reason = f"ran all its sweeps: warmup={warmup}, draws={engine.draws}"
+    if any(chain.state is not None for chain in kept):
+        kept, warmup, stored, reason = _salvaged(sampler, kept, warmup, stored)
+    outcomes = (_outcome(chain, i, warmup, stored) for i, chain in enumerate(kept))
+    posteriors, histories = zip(*outcomes, strict=True)
     posterior = Posterior.join(list(posteriors))
     if "diverging" in posterior.trace:
         reason += f"; {int(posterior.trace['diverging'].sum())} divergences"
     return Outcome(posterior, pd.concat(histories), reason, None)
+
+
+def _salvaged(
+    sampler: Sampler, chains: list[Chain], warmup: int, stored: np.ndarray
+) -> tuple[list[Chain], int, np.ndarray, str]:
+    """Of interrupted chains, the most draws that make a table of equal lengths."""
+    counts = np.searchsorted(stored, [len(chain.log_joints) - warmup for chain in chains])
+    if most := max(counts, key=lambda count: count * np.sum(counts >= count)):
+        kept = [chain for chain, count in zip(chains, counts, strict=True) if count >= most]
+        reason = f"interrupted with chains={len(kept)}, draws={stored[most - 1] + 1}"
+        return kept, warmup, stored[:most], reason
+    chain = max(chains, key=lambda chain: len(chain.log_joints))
+    chain.recorder, n_sweeps = sampler.recorder(chain.state, 1), len(chain.log_joints)
+    chain.recorder.add(chain.state, store=True)
+    reason = f"interrupted before any draw was stored; this is one chain's sweep {n_sweeps}"
+    return [chain], n_sweeps - 1, np.zeros(1, int), reason
+
+
+def _outcome(
+    chain: Chain, number: int, warmup: int, stored: np.ndarray
+) -> tuple[Posterior, pd.DataFrame]:
+    whole, end = chain.recorder.posterior(), warmup + stored[-1] + 1
+    chain.recorder = None
+    states = whole.states.isel(draw=slice(len(stored))).assign_coords(draw=stored)
+    trace = whole.trace.isel(draw=slice(end - warmup), missing_dims="ignore")
+    trace["lp"] = ("chain", "draw"), np.array([chain.log_joints[warmup:end]])
+    history = history_table(chain.log_joints[:end], chain.seconds[:end]).assign(chain=number)
+    return Posterior(whole.means, states, trace), history.assign(warmup=history.index <= warmup)

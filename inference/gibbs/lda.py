@@ -44,6 +44,10 @@ class CollapsedGibbs(Problem):
     def defaults(model: LDA, corpus: Corpus) -> dict[str, Any]:
         return {"warmup": 1000, "draws": int(np.clip(5e7 / corpus.n_tokens, 500, 2000))}
 
+    @staticmethod
+    def extra_bytes(model: LDA, corpus: Corpus) -> float:
+        return 12.0 * corpus.n_tokens
+
     def __post_init__(self) -> None:
         super().__post_init__()
         self.kernel = DenseSweep if self.n_topics <= MOST_DENSE_TOPICS else SparseSweep

@@ -93,7 +93,7 @@ class TopicRecorder:
                 {name: learned[name][1].mean(axis=0) for name in priors.learned},
             ),
             one_chain(
-                assignments=(("draw", "token"), self.assignments),
+                assignments=(("draw", "token"), self.assignments[: len(self.labels)]),
                 labels=(("draw", "topic"), self.labels),
             ),
             one_chain(**trace),

@@ -1,6 +1,5 @@
 """Means and stored draws of one chain, for models whose draws are their parameters."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,22 +10,23 @@ _ALIGNMENTS = ("labels", "rotation")  # how each draw was aligned: stored, but n
 
 
 class ParameterRecorder:
-    """`aligned` turns a state into named arrays that line up with those of the chain's first."""
+    """`algorithm.aligned(state, pivot)` gives named arrays that line up with the chain's first."""
 
     def __init__(
         self,
-        aligned: Callable[[Any], dict[str, np.ndarray]],
+        algorithm: Any,
+        pivot: Any,
         axes: dict[str, tuple[str, ...]],
         n_stored: int,
         not_averaged: tuple[str, ...] = _ALIGNMENTS,
     ) -> None:
-        self.aligned, self.axes, self.n_stored = aligned, axes, n_stored
+        self.algorithm, self.pivot, self.axes, self.n_stored = algorithm, pivot, axes, n_stored
         self.not_averaged, self.n_draws, self.n_filled = not_averaged, 0, 0
         self.sums: dict[str, np.ndarray] = {}
         self.stored: dict[str, np.ndarray] = {}
 
     def add(self, state: Any, store: bool) -> None:
-        for name, x in self.aligned(state).items():
+        for name, x in self.algorithm.aligned(state, self.pivot).items():
             if self.n_draws == 0:
                 self.sums[name] = np.zeros(np.shape(x))
                 self.stored[name] = np.empty((self.n_stored, *np.shape(x)), x.dtype)

@@ -102,6 +102,10 @@ class Fit(ABC):
         """About `most` draws of the stored parameters, evenly from these chains."""
 
     @abstractmethod
+    def _last_draw(self, chain: int) -> tuple[Draw, Draw]:
+        """A sampler's, as it was visited and as it was aligned."""
+
+    @abstractmethod
     def _compared(self, draw: Draw, target: Draw) -> Draw:
         """Vectors on which two fits can be compared, once their labels are matched."""
 
@@ -147,7 +151,14 @@ class Fit(ABC):
     @property
     def converged(self) -> bool:
         """Whether an optimiser settled before its cap, or a sampler's diagnostics all pass."""
-        return self._summary.passed if self.outcome.converged is None else self.outcome.converged
+        if self.outcome.converged is None and not self.interrupted:
+            return self._summary.passed
+        return bool(self.outcome.converged)
+
+    @property
+    def interrupted(self) -> bool:
+        """Whether Ctrl-C cut it short."""
+        return self.outcome.interrupted
 
     @property
     def n_chains(self) -> int:
@@ -197,6 +208,12 @@ class Fit(ABC):
         outcome = replace(self.outcome, posterior=self.posterior.isel(chain=[i]), history=history)
         return replace(self, outcome=outcome)
 
+    def extend(self, n: int, *, threads: int | None = None, progress: bool = True) -> Self:
+        """A new fit, with n more draws in each chain, or up to n more iterations."""
+        from inference.extension import extend
+
+        return extend(self, n, threads, progress)  # type: ignore[no-any-return]
+
     def to_arviz(self, align: bool = True, memory_mb: float = 256, predictive: bool = True) -> Any:
         """Draws from all chains in the installed ArviZ's container, thinned to fit `memory_mb`.
 
@@ -224,7 +241,8 @@ class Fit(ABC):
         if self._n_observed() is None:
             raise ValueError(
                 "A covariance matrix, weighted rows or a huge matrix cannot be replicated; nor "
-                "can a PyroModel whose sites, in a plate, do not each observe a whole entry of the data"
+                "can a PyroModel whose sites, in a plate, do not each observe a whole entry of "
+                "the data"
             )
         rng = np.random.default_rng(self.seed if seed is None else seed)
         draws = (draw for _ in count() for draw in self._sampled(replicates, range(self.n_chains)))

@@ -16,10 +16,10 @@ from inference.results import rotations
 from inference.results.diagnostics import Monitored
 from inference.results.neighbours import nearest, unit_rows
 from inference.results.parameters import Draw, ParameterFit, Units
-from inference.results.storage import replacing
 from inference.run import Posterior, evenly
 from ppl_models.checks import whole_number
 from ppl_models.data import Cooccurrences, Corpus
+from ppl_models.data.files import replacing
 from ppl_models.embedding import SITES, WordEmbedding
 from ppl_models.maths.normal_wishart import LOG_2PI
 from ppl_models.maths.sparse_products import SparseProducts

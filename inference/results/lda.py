@@ -253,6 +253,14 @@ class LDAFit(Fit):
             for draw in evenly(n_stored, most // len(chains)):
                 yield self._source.draw(chain, draw, rng)
 
+    def _last_draw(self, chain: int) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+        last, trace = (
+            x.isel(chain=chain, draw=-1) for x in (self.posterior.states, self.posterior.trace)
+        )
+        draw = {name: trace[name].values for name in ("alpha", "eta") if name in trace}
+        draw["assignments"] = np.argsort(last["labels"].values)[last["assignments"].values]
+        return draw, draw
+
     def _compared(self, draw: Draw, target: Draw) -> Draw:
         """Each topic's leading words. Most others hardly differ from their prior."""
         n = min(_COMPARED_WORDS, self.data.n_words)

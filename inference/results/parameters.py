@@ -13,6 +13,7 @@ from inference.results.alignment import as_visited
 from inference.results.base import Draw, Fit
 from inference.results.diagnostics import Monitored
 from inference.run import evenly
+from ppl_models.maths.normal_wishart import as_matrices
 
 __all__ = ["Draw", "ParameterFit", "Units"]
 
@@ -58,6 +59,15 @@ class ParameterFit(Fit):
 
     def _unaligned(self, draws: xr.Dataset) -> xr.Dataset:
         return as_visited(draws, draws["labels"]) if self.permutes and "labels" in draws else draws
+
+    def _last_draw(self, chain: int) -> tuple[Draw, Draw]:
+        last = self._parameter_draws.isel(chain=[chain], draw=[-1])
+
+        def arrays(draws: xr.Dataset) -> Draw:
+            names = self.posterior.means
+            return as_matrices({str(n): draws[n].values[0, 0].astype(np.float64) for n in names})
+
+        return arrays(self._unaligned(last)), arrays(last)
 
     def _compared(self, draw: Draw, target: Draw) -> Draw:
         return {name: x.ravel()[evenly(x.size, _MOST_MONITORED)] for name, x in draw.items()}

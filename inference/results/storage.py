@@ -1,11 +1,7 @@
 """A fit as one netCDF file. docs/saved-fits.md describes the format."""
 
 import json
-import secrets
-from collections.abc import Iterator
-from contextlib import contextmanager
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,9 +13,10 @@ from inference.results import saved_data
 from inference.results.base import Fit
 from inference.results.tables import decode_table, encode_table
 from inference.run import Outcome, Posterior
-from ppl_models.data.files import existing
+from ppl_models.data.files import existing, replacing
 
 FORMAT, VERSION = "ppl-models fit", 1
+_ARVIZ_BYTES = 16e6
 
 
 def save(fit: Fit, path: str | PathLike[str]) -> None:
@@ -42,30 +39,30 @@ def save(fit: Fit, path: str | PathLike[str]) -> None:
         {"description": ("byte", np.frombuffer(json.dumps(description).encode(), np.uint8))},
         attrs={"format": FORMAT, "format_version": VERSION, "written_by": ppl_models.__version__},
     )
-    tree = xr.DataTree.from_dict({"/": root, "data": arrays, **fit.posterior.groups()})
+    tree = xr.DataTree.from_dict(
+        {"/": root, "data": arrays, **fit.posterior.groups(), **_for_arviz(fit)}
+    )
     with replacing(path) as partial:
         tree.to_netcdf(partial, engine="h5netcdf")
 
 
-@contextmanager
-def replacing(path: str | PathLike[str]) -> Iterator[Path]:
-    """A file beside the target, later moved onto it, so that a failure leaves the old one whole."""
-    path = checked_target(path)
-    partial = path.with_name(f".{secrets.token_hex(8)}.partial")
-    try:
-        yield partial
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
-
-
-def checked_target(path: str | PathLike[str]) -> Path:
-    path = Path(path).expanduser().resolve()
-    if not path.parent.is_dir():
-        raise ValueError(f"Cannot save to {path}: there is no folder {path.parent}")
-    if path.exists() and not path.is_file():
-        raise ValueError(f"Cannot save to {path}: it is not a file")
-    return path
+def _for_arviz(fit: Fit) -> dict[str, xr.Dataset]:
+    """Some labelled draws, under ArviZ's names. `load` does not read them."""
+    groups = {}
+    for name, group in fit._draws(True, _ARVIZ_BYTES).items():
+        group = fit._labelled(group)
+        texts = {
+            axis: x.values.astype(object)
+            for axis, x in group.coords.items()
+            if x.dtype.kind not in "iuf"
+        }
+        groups[name] = group.assign_coords(
+            {
+                axis: [repr(x)[1:-1] if "\0" in x else x for x in map(str, own)]
+                for axis, own in texts.items()
+            }
+        )
+    return groups
 
 
 def load(path: str | PathLike[str]) -> Any:
@@ -75,7 +72,7 @@ def load(path: str | PathLike[str]) -> Any:
         with xr.open_datatree(path, engine="h5netcdf", phony_dims="sort", decode_cf=False) as tree:
             version = tree.attrs["format_version"] if tree.attrs.get("format") == FORMAT else None
             if version == VERSION:
-                return _decode(tree.load())
+                return _decode(tree)
     except (OSError, KeyError, ValueError, TypeError) as error:
         raise ValueError(f"{path} is not a saved fit, or is damaged ({error})") from error
     if version is None:
@@ -98,9 +95,9 @@ def _decode(tree: xr.DataTree) -> Any:
         raise KeyError(engine_name)
     model = getattr(ppl_models, model_name)(**model_options)
     engine = getattr(engines, engine_name)(**engine_options)
-    data = saved_data.decode(tree["data"].to_dataset(), description["data"])
+    data = saved_data.decode(tree["data"].to_dataset().load(), description["data"])
     posterior = Posterior(
-        *(tree[name].to_dataset().drop_attrs() for name in ("means", "states", "trace"))
+        *(tree[name].to_dataset().load().drop_attrs() for name in ("means", "states", "trace"))
     )
     history = decode_table(description["history"])
     outcome = Outcome(posterior, history, description["stop_reason"], description["converged"])

@@ -212,21 +212,14 @@ class CompletionProblem(Algorithm):
 
     def recorder(self, state: Any, n_stored: int) -> ParameterRecorder:
         pivot = state.draw.tables[ITEMS][:, :-1].astype(np.float32)
+        return ParameterRecorder(self, pivot, AXES, n_stored)
 
-        def aligned(state: Any) -> dict[str, np.ndarray]:
-            draw = for_storage(self.model.parameters(state.draw.sites()))
-            rotation = procrustes(draw["item_factors"], pivot)
-            turned = {name: draw[name] @ rotation for name in TURNED}
-            return (
-                draw
-                | turned
-                | {
-                    "item_covariance": rotation.T @ draw["item_covariance"] @ rotation,
-                    "rotation": rotation,
-                }
-            )
-
-        return ParameterRecorder(aligned, AXES, n_stored)
+    def aligned(self, state: Any, pivot: Any) -> dict[str, np.ndarray]:
+        draw = for_storage(self.model.parameters(state.draw.sites()))
+        rotation = procrustes(draw["item_factors"], pivot)
+        draw |= {name: draw[name] @ rotation for name in TURNED}
+        covariance = rotation.T @ draw["item_covariance"] @ rotation
+        return draw | {"item_covariance": covariance, "rotation": rotation}
 
     def _checked_init(self, init: Any) -> dict[str, np.ndarray] | None:
         sizes = dict(zip(("user", "item"), self.data.shape, strict=True))

@@ -16,6 +16,7 @@ from inference.gibbs.recorder import ParameterRecorder
 from inference.results.alignment import procrustes
 from inference.results.factor_posterior import axes_of, in_data_units
 from inference.starts.given import given_start
+from inference.vem.shards import ShardedFactorRows
 from ppl_models.data.table import Covariance, Table
 from ppl_models.factors import RELEVANCE_RATE, RELEVANCE_SHAPE, FactorModel, has_covariance
 from ppl_models.maths.factor_step import FactorRows, Loadings, Statistics
@@ -51,6 +52,12 @@ class FactorProblem(Algorithm):
 
     @cached_property
     def rows(self) -> FactorRows:
+        if (
+            self.client is not None
+            and isinstance(self.data, Table)
+            and not has_covariance(self.data)
+        ):
+            return ShardedFactorRows(self.client, self.data.dense(), self.mean, self.scale)
         return FactorRows(self.data, self.mean, self.scale, has_covariance(self.data))
 
     @cached_property
@@ -112,14 +119,13 @@ class FactorProblem(Algorithm):
         return RELEVANCE_SHAPE + self.n_features / 2, RELEVANCE_RATE + squares / 2
 
     def recorder(self, state: Any, n_stored: int) -> ParameterRecorder:
-        pivot = state.draw.weights[:, :-1]
+        axes = axes_of(self.model.shared_noise)
+        return ParameterRecorder(self, state.draw.weights[:, :-1].copy(), axes, n_stored)
 
-        def aligned(state: Any) -> dict[str, np.ndarray]:
-            rotation = procrustes(state.draw.weights[:, :-1], pivot)
-            draw = in_data_units(self.model, *state.draw[:2])
-            return draw | {"loadings": draw["loadings"] @ rotation, "rotation": rotation}
-
-        return ParameterRecorder(aligned, axes_of(self.model.shared_noise), n_stored)
+    def aligned(self, state: Any, pivot: Any) -> dict[str, np.ndarray]:
+        rotation = procrustes(state.draw.weights[:, :-1], pivot)
+        draw = in_data_units(self.model, *state.draw[:2])
+        return draw | {"loadings": draw["loadings"] @ rotation, "rotation": rotation}
 
     def _principal_axes(
         self, offset: np.ndarray, variance: np.ndarray, noise: np.ndarray, rng: np.random.Generator

@@ -12,6 +12,7 @@ from inference.results.alignment import best_match
 from inference.results.gmm import AXES
 from inference.starts.given import given_start
 from inference.starts.k_means import k_means_labels
+from inference.vem.shards import ShardedMixtureRows
 from ppl_models.data.table import Table
 from ppl_models.gmm import GaussianMixture
 from ppl_models.maths.linear import whiteners
@@ -48,6 +49,8 @@ class MixtureProblem(Algorithm):
 
     @cached_property
     def rows(self) -> MixtureRows:
+        if self.client is not None:
+            return ShardedMixtureRows(self.client, self.data)
         return MixtureRows(self.data.values, self.data.row_weights)
 
     def start(self, rng: np.random.Generator) -> Parameters:
@@ -75,16 +78,12 @@ class MixtureProblem(Algorithm):
         )[1]
 
     def recorder(self, state: Any, n_stored: int) -> ParameterRecorder:
-        pivot, classes = state.draw, np.zeros(self.n_components)
+        return ParameterRecorder(self, state.draw, AXES, n_stored)
 
-        def aligned(state: Any) -> dict[str, np.ndarray]:
-            overlaps = log_overlaps(pivot[1:], state.draw[1:])
-            labels = best_match(pivot.weights[:, None] * overlaps, classes)
-            return {name: x[labels] for name, x in state.draw._asdict().items()} | {
-                "labels": labels
-            }
-
-        return ParameterRecorder(aligned, AXES, n_stored)
+    def aligned(self, state: Any, pivot: Any) -> dict[str, np.ndarray]:
+        overlaps = log_overlaps(pivot[1:], state.draw[1:])
+        labels = best_match(pivot.weights[:, None] * overlaps, np.zeros(self.n_components))
+        return {name: x[labels] for name, x in state.draw._asdict().items()} | {"labels": labels}
 
     def _sample(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         rows = np.flatnonzero(self.data.row_weights)
@@ -120,7 +119,7 @@ class MixtureProblem(Algorithm):
 
     def _smoothed(self, moments: Moments) -> Parameters:
         """The M-step with one more row's worth of a tenth of the prior's covariance."""
-        moments = moments.scaled(len(self.data) / self.n_observations)
+        moments = moments.scaled(len(self.data) / self.data.row_weights.sum())
         counts, scatter = pooled(self.model.covariance, moments.counts, moments.scatter)
         weights = (moments.counts + 1) / (moments.counts + 1).sum()
         return Parameters(

@@ -78,20 +78,16 @@ class HMMProblem(Algorithm):
         return tries[0]
 
     def recorder(self, state: Any, n_stored: int) -> ParameterRecorder:
-        pivot, classes = state.draw, label_classes(self.model, self.data)
-        shares = state_shares(pivot["moves"], self.data)[:, None]
+        shares = state_shares(state.draw["moves"], self.data)[:, None]
+        pivot = state.draw, shares, label_classes(self.model, self.data)
+        return ParameterRecorder(self, pivot, self.axes, n_stored)
 
-        def aligned(state: Any) -> Parameters:
-            labels = match_states(
-                shares * self.prior.emission.log_overlaps(pivot, state.draw),
-                self.model,
-                self.data,
-                classes,
-            )
-            draw = {name: x[labels] for name, x in split_moves(state.draw).items()}
-            return draw | {"transitions": draw["transitions"][:, labels], "labels": labels}
-
-        return ParameterRecorder(aligned, self.axes, n_stored)
+    def aligned(self, state: Any, pivot: Any) -> dict[str, np.ndarray]:
+        first, shares, classes = pivot
+        overlaps = shares * self.prior.emission.log_overlaps(first, state.draw)
+        labels = match_states(overlaps, self.model, self.data, classes)
+        draw = {name: x[labels] for name, x in split_moves(state.draw).items()}
+        return draw | {"transitions": draw["transitions"][:, labels], "labels": labels}
 
     def _sample(self) -> Sequences:
         """Evenly spaced stretches of long data, unless a sequence's beginning matters."""

@@ -80,6 +80,7 @@ class CustomSites(Algorithm):
         return {}
 
     def programs(self) -> Programs:
+        self.data = self.data.on(self.engine.device)
         self.program, guide = _copied(self.model.program), self.model.guide or AutoNormal
         hidden = poutine.block(self.program, hide=self.sites.discrete)
         self.guide = guide(hidden) if isinstance(guide, type) else _copied(guide)
@@ -105,8 +106,10 @@ class CustomSites(Algorithm):
     def posterior(self, parameters: dict[str, np.ndarray], rng: np.random.Generator) -> Posterior:
         recorder = self.recorder(None, n_draws := n_draws_from_q(self.bytes_per_draw))
         for _ in range(n_draws):
-            guide = poutine.trace(self.guide).get_trace(self.data.value)
-            trace = poutine.trace(poutine.replay(self.program, guide)).get_trace(self.data.value)
+            with torch.device(self.engine.device):
+                guide = poutine.trace(self.guide).get_trace(self.data.value)
+                replayed = poutine.replay(self.program, guide)
+                trace = poutine.trace(replayed).get_trace(self.data.value)
             recorder.add(self.model.values_in(trace, self.data), store=True)
         return recorder.posterior()
 
@@ -134,4 +137,7 @@ class CustomSites(Algorithm):
             name: tuple(f"{name}_dim_{i}" for i in range(x.ndim))
             for name, x in self.example.items()
         }
-        return ParameterRecorder(dict, axes, n_stored, not_averaged=())
+        return ParameterRecorder(self, None, axes, n_stored, not_averaged=())
+
+    def aligned(self, state: Any, pivot: Any) -> dict[str, np.ndarray]:
+        return dict(state)

@@ -5,8 +5,9 @@ by Adam from reparameterised draws on minibatches. Where Pyro knows a site's KL 
 used in place of a draw.
 """
 
-from collections.abc import Callable, Iterator
-from itertools import count
+from collections.abc import Callable
+from contextlib import nullcontext
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -17,7 +18,7 @@ from torch.distributions import constraints
 
 from inference.batches import minibatches
 from inference.run import Outcome, Posterior, Run
-from inference.vem.driver import iterate
+from inference.vem.driver import Climb, Limit, iterate
 from ppl_models.isolation import isolated_pyro
 
 _HALVING_STEPS = 50
@@ -67,16 +68,13 @@ def ascend(guide: Guide, engine: Any, run: Run) -> Outcome:
         raise ValueError(
             f"guide must be {choices} for {type(guide.model).__name__}, not {engine.guide!r}"
         )
-    data, (rng,) = guide.data, run.generators(1)
+    data, (rng,), device = guide.data, run.generators(1), _checked_device(engine.device)
     # Small steps gain little however far they have to go, so the tolerance shrinks with them.
     tolerance = engine.tol * guide.n_observations * min(1, engine.learning_rate / 0.1)
-    batch_size = engine.batch_size
-    start = guide.init(rng)
-    batches: Iterator[np.ndarray] = (
-        batch for _ in count() for batch in minibatches(len(data), batch_size, rng)
-    )
+    batch_size, limit = engine.batch_size, Limit(engine.name, "steps", engine.steps)
+    start, climb = guide.init(rng), Climb(rng, None)
+    batches: list[np.ndarray] = []  # the rest of this pass
     averages: dict[str, torch.Tensor] = {}  # unconstrained
-    steps = count(1)
 
     def adam_options(name: str) -> dict[str, Any]:
         rate = engine.learning_rate * (start[name].unit if name in start else 1)
@@ -92,16 +90,19 @@ def ascend(guide: Guide, engine: Any, run: Run) -> Outcome:
     )
 
     def step() -> float:
+        if batch_size < len(data) and not batches:
+            batches.extend(reversed(minibatches(len(data), batch_size, climb.rng)))
         loss = svi.step(
-            data,
-            marginal=programs.marginal,
-            batch=next(batches) if batch_size < len(data) else None,
+            guide.data, marginal=programs.marginal, batch=batches.pop() if batches else None
         )
         optimiser.step()  # advances the learning rate
-        share = (_AVERAGING_POWER + 1) / (next(steps) + _AVERAGING_POWER)
+        share = (_AVERAGING_POWER + 1) / (len(climb.objectives) + 1 + _AVERAGING_POWER)
         for name, value in pyro.get_param_store().named_parameters() if guide.averaged else ():
             averages[name] = averages.get(name, value).detach().lerp(value.detach(), share)
         return -float(loss)
+
+    def progress() -> tuple[Any, ...]:
+        return climb, batches, averages, _torch_state(optimiser, device)
 
     def settled(bounds: list[float]) -> bool:
         return len(bounds) >= guide.least_steps and has_levelled(
@@ -109,17 +110,53 @@ def ascend(guide: Guide, engine: Any, run: Run) -> Outcome:
         )
 
     threads = min(run.workers.threads, torch.get_num_threads()) if guide.is_large else 1
-    with isolated_pyro(int(rng.integers(2**63)), threads):
-        for name, (value, constraint, _) in start.items():
-            pyro.param(name, torch.tensor(value), constraint=constraint)
-        programs = guide.programs()
-        loss = programs.loss or pyro.infer.TraceMeanField_ELBO()
-        svi = pyro.infer.SVI(programs.model, programs.guide, optimiser, loss)
-        climb = iterate(step, settled, (engine.name, "steps", engine.steps), run)
+    with isolated_pyro(int(rng.integers(2**63)), threads, device=device):
+        # Under this context new tensors are made on the device. It slows every call a little.
+        with nullcontext() if engine.device == "cpu" else device:
+            for name, (value, constraint, _) in start.items():
+                pyro.param(name, torch.tensor(value), constraint=constraint)
+            programs = guide.programs()
+            loss = programs.loss or pyro.infer.TraceMeanField_ELBO()
+            svi = pyro.infer.SVI(programs.model, programs.guide, optimiser, loss)
+            if saved := run.restored(0):
+                step()  # makes every parameter and its optimiser, which are then overwritten
+                climb, batches, averages, state = saved
+                _set_torch_state(state, optimiser, device)
+            iterate(climb, step, settled, limit, run, partial(run.save, 0, progress))
         for name, value in pyro.get_param_store().named_parameters() if guide.averaged else ():
             value.data.copy_(averages[name])
-        parameters = {name: x.detach().numpy() for name, x in pyro.get_param_store().items()}
-        return climb.outcome(guide.posterior(parameters, rng))
+        parameters = {name: x.numpy(force=True) for name, x in pyro.get_param_store().items()}
+        return climb.outcome(guide.posterior(parameters, climb.rng), limit, run)
+
+
+def _checked_device(name: str) -> torch.device:
+    kind, _, number = name.partition(":")
+    if kind == "cuda" and int(number or 0) >= torch.cuda.device_count():
+        raise ValueError(f"device is {name!r}, but torch sees {torch.cuda.device_count()} GPUs")
+    return torch.device(name)
+
+
+def _torch_state(optimiser: Any, device: torch.device) -> tuple[Any, ...]:
+    """The random generator, and each parameter with its Adam and its learning rate."""
+    own = {
+        name: (value, schedule.state_dict(), schedule.optimizer.state_dict())
+        for name, value in pyro.get_param_store().named_parameters()
+        if (schedule := optimiser.optim_objs.get(value))
+    }
+    return torch.cuda.get_rng_state(device) if device.type == "cuda" else torch.get_rng_state(), own
+
+
+def _set_torch_state(state: tuple[Any, ...], optimiser: Any, device: torch.device) -> None:
+    generator, own = state
+    if device.type == "cuda":
+        torch.cuda.set_rng_state(generator.cpu(), device)
+    else:
+        torch.set_rng_state(generator)
+    for name, value in pyro.get_param_store().named_parameters():
+        if name in own:
+            value.data.copy_(own[name][0])
+            optimiser.optim_objs[value].load_state_dict(own[name][1])
+            optimiser.optim_objs[value].optimizer.load_state_dict(own[name][2])
 
 
 def has_levelled(bounds: list[float], steps_per_pass: int, tolerance: float) -> bool:

@@ -1,12 +1,15 @@
 """The outer loop of every optimiser: restarts, stopping, timing and progress."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from copy import copy
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from inference.interruption import CutShort
 from inference.run import Outcome, Posterior, Run, history_table
 
 
@@ -24,38 +27,62 @@ class Optimisation(Protocol):
     def posterior(self, state: Any) -> Posterior: ...
 
 
-class Climb(NamedTuple):
-    """One run's objective and clock at each iteration, and why it stopped."""
+@dataclass
+class Climb:
+    """One run so far: its state, and its objective and clock at each iteration."""
 
-    objectives: list[float]
-    seconds: list[float]
-    converged: bool
-    stop_reason: str
+    rng: np.random.Generator
+    state: Any
+    objectives: list[float] = field(default_factory=list)
+    seconds: list[float] = field(default_factory=list)
+    converged: bool = False
 
-    def outcome(self, posterior: Posterior, caveat: str | None = None) -> Outcome:
-        reason = f"{self.stop_reason}; {caveat}" if caveat else self.stop_reason
-        return Outcome(
-            posterior, history_table(self.objectives, self.seconds), reason, self.converged
-        )
+    def outcome(
+        self, posterior: Posterior, limit: "Limit", run: Run, caveat: str | None = None
+    ) -> Outcome:
+        n, stopped = len(self.objectives), run.interruption.requested
+        if stopped:
+            reason = f"interrupted after {n} iterations"
+        elif self.converged:
+            reason = f"the objective settled after {n} iterations"
+        else:
+            reason = f"reached the cap {limit.option}={limit.cap} before the objective settled"
+        history = history_table(self.objectives, self.seconds)
+        reason = f"{reason}; {caveat}" if caveat else reason
+        return Outcome(posterior, history, reason, self.converged and not stopped)
+
+
+class Limit(NamedTuple):
+    engine: str
+    option: str
+    cap: int
 
 
 def optimise(algorithm: Optimisation, engine: Any, run: Run) -> Outcome:
     """The restart that ends with the highest objective, among those with no caveat if any."""
-    cap, tolerance = engine.max_iter, engine.tol * algorithm.n_observations
+    limit, generators = (
+        Limit(engine.name, "max_iter", engine.max_iter),
+        run.generators(engine.restarts),
+    )
+    settled = partial(has_settled, tolerance=engine.tol * algorithm.n_observations)
 
-    def restart(rng: np.random.Generator) -> tuple[Climb, Any]:
-        state = algorithm.init(rng)
-        step, settled = (
-            partial(algorithm.step, state, rng),
-            partial(has_settled, tolerance=tolerance),
-        )
-        return iterate(step, settled, (engine.name, "max_iter", cap), run), state
+    def restarts() -> Iterator[Climb]:
+        for index in run.indices(engine.restarts):
+            rng = generators[index]
+            climb = run.restored(index) or Climb(rng, algorithm.init(rng))
+            step = partial(algorithm.step, climb.state, climb.rng)
+            iterate(
+                climb, step, settled, limit, run, partial(run.save, index, partial(copy, climb))
+            )
+            yield climb
+            if run.interruption.requested:
+                return
 
-    def merit(result: tuple[Climb, Any]) -> tuple[bool, float]:
-        return algorithm.caveat(result[1]) is None, result[0].objectives[-1]
+    def merit(climb: Climb) -> tuple[bool, float]:
+        return algorithm.caveat(climb.state) is None, climb.objectives[-1]
 
-    climb, state = max(map(restart, run.generators(engine.restarts)), key=merit)
-    return climb.outcome(algorithm.posterior(state), algorithm.caveat(state))
+    best = max(restarts(), key=merit)
+    return best.outcome(algorithm.posterior(best.state), limit, run, algorithm.caveat(best.state))
 
 
 def has_settled(objectives: list[float], tolerance: float) -> bool:
@@ -67,27 +94,29 @@ def has_settled(objectives: list[float], tolerance: float) -> bool:
 
 
 def iterate(
+    climb: Climb,
     step: Callable[[], float],
     settled: Callable[[list[float]], bool],
-    limit: tuple[str, str, int],
+    limit: Limit,
     run: Run,
-) -> Climb:
-    """Step until settled. `limit` is the engine's name, the name of its cap, and the cap."""
-    label, option, cap = limit
-    objectives: list[float] = []
-    seconds, converged = [], False
-    with run.bar(label, cap) as bar:
-        while len(objectives) < cap and not converged:
-            objectives.append(step())
-            seconds.append(run.clock.seconds())
+    save: Callable[[bool], None],
+) -> None:
+    """Step until settled, capped or interrupted. `save` is told whether the step was the last."""
+    objectives, earlier = climb.objectives, climb.seconds[-1] if climb.seconds else 0.0
+    is_last = climb.converged or len(objectives) >= limit.cap
+    with run.bar(limit.engine, limit.cap, done=len(objectives)) as bar:
+        while not is_last:
+            try:
+                objectives.append(step())
+            except CutShort:
+                objectives.append(np.nan)
+                climb.seconds.append(earlier + run.clock.seconds())
+                return
+            climb.seconds.append(earlier + run.clock.seconds())
             if not np.isfinite(objectives[-1]):
-                raise FloatingPointError(f"{label} diverged at iteration {len(objectives)}")
-            converged = settled(objectives)
+                raise FloatingPointError(f"{limit.engine} diverged at iteration {len(objectives)}")
+            climb.converged, run.interruption.has_work = settled(objectives), True
             bar.update()
+            is_last = climb.converged or len(objectives) == limit.cap or run.interruption.requested
+            save(is_last)
         bar.total = len(objectives)
-    reason = (
-        f"the objective settled after {len(objectives)} iterations"
-        if converged
-        else f"reached the cap {option}={cap} before the objective settled"
-    )
-    return Climb(objectives, seconds, converged, reason)

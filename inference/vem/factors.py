@@ -31,6 +31,8 @@ class State:
 
 
 class MeanField(FactorProblem):
+    takes_shards = True
+
     @staticmethod
     def defaults(model: FactorModel, data: Table | Covariance) -> dict[str, Any]:
         return {"max_iter": 2000, "tol": 1e-7 if data.n_features <= 100 else 1e-5, "restarts": 1}

@@ -50,6 +50,8 @@ class State:
 
 
 class MaximumLikelihood(FactorProblem):
+    takes_shards = True
+
     @staticmethod
     def defaults(model: FactorModel, data: Table | Covariance) -> dict[str, Any]:
         small = (

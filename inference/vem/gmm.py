@@ -16,7 +16,6 @@ from typing import Any
 import numpy as np
 from scipy.special import digamma
 
-from inference.batches import minibatches
 from inference.engines import Engine, VariationalEM
 from inference.results.gmm import AXES
 from inference.run import Posterior, one_chain
@@ -49,7 +48,7 @@ class State:
 
 
 class MeanField(MixtureProblem):
-    takes_weights = True
+    takes_weights = takes_shards = True
 
     @staticmethod
     def defaults(model: GaussianMixture, table: Table) -> dict[str, Any]:
@@ -91,20 +90,30 @@ class MeanField(MixtureProblem):
 
 
 class OnlineMeanField(MeanField):
+    takes_streams, takes_shards = True, False
+
     @staticmethod
     def defaults(model: GaussianMixture, table: Table) -> dict[str, Any]:
         batch_size = int(np.clip(len(table) // 8, 128, 16384))
         return {"max_iter": 200, "tol": 1e-4, "restarts": 1, "batch_size": batch_size}
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.n_rows = len(self.stream or self.data)
+        self.n_observations *= self.n_rows / len(self.data)
+
+    def init(self, rng: np.random.Generator) -> State:
+        return State(super().init(rng).moments.scaled(self.n_rows / len(self.data)))
+
     def step(self, state: State, rng: np.random.Generator) -> float:
         """A pass over the data. Its objective is the exact bound at the r that the pass found."""
         whole, entropy = state.moments.scaled(0), 0.0
-        for batch in minibatches(len(self.data), self.engine.batch_size, rng):
-            rows = MixtureRows(self.data.values[batch], self.data.row_weights[batch])
-            new, new_entropy = self.e_step(rows, state.moments)
+        table = self.data
+        for values, weights in self.batches(lambda x: (table.values[x], table.row_weights[x]), rng):
+            new, new_entropy = self.e_step(MixtureRows(values, weights), state.moments)
             rho = (self.engine.delay + state.t) ** -self.engine.decay
             state.moments = state.moments.scaled(1 - rho).joined(
-                new.scaled(rho * len(self.data) / len(batch))
+                new.scaled(rho * self.n_rows / len(values))
             )
             state.t, whole, entropy = state.t + 1, whole.joined(new), entropy + new_entropy
         return self.bound(whole, entropy)

@@ -33,7 +33,7 @@ class State:
 
 
 class MaximumLikelihood(MixtureProblem):
-    takes_weights = True
+    takes_weights = takes_shards = True
 
     @staticmethod
     def defaults(model: GaussianMixture, table: Table) -> dict[str, Any]:

@@ -17,10 +17,12 @@ from the last γ, which is coordinate ascent and cannot lower it.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from inference.cluster import Shards, shard_rows
 from inference.results.lda_posterior import dirichlet_posterior
 from inference.run import Posterior
 from inference.starts.lda import Problem
@@ -58,6 +60,15 @@ def e_step(
     return Statistics(by_document.counts, by_word.counts, entropy)
 
 
+def both_ways(counts: Any) -> tuple[Rows, Rows]:
+    return Rows.of(counts), Rows.of(counts.T.tocsr())
+
+
+def _shard_step(shard: tuple[Rows, Rows], shared: Any, gamma: np.ndarray | None) -> Statistics:
+    beta, alpha = shared
+    return e_step(*shard, beta, alpha, Workers(1), gamma)
+
+
 def default_tolerance(corpus: Corpus) -> float:
     """Small corpora are cheap to converge tightly. On large ones, less changes no prediction."""
     return float(np.clip(corpus.n_tokens * 1e-8, 1e-7, 1e-3))
@@ -73,6 +84,8 @@ class State:
 
 
 class MeanField(Problem):
+    takes_shards = True
+
     @staticmethod
     def defaults(model: LDA, corpus: Corpus) -> dict[str, Any]:
         return {"max_iter": 500, "tol": default_tolerance(corpus), "restarts": 1}
@@ -84,7 +97,7 @@ class MeanField(Problem):
         priors = state.priors
         beta = word_factors(priors.words + state.word_counts, self.workers)
         gamma = None if state.afresh else priors.alpha + state.document_counts
-        new = e_step(self.documents, self.words, beta, priors.alpha, self.workers, gamma)
+        new = self.e_step(beta, priors.alpha, gamma)
         bound = new.bound(priors)
         if state.afresh and bound < state.bound:
             state.afresh = False
@@ -94,6 +107,24 @@ class MeanField(Problem):
             bound = new.bound(state.priors)
         state.document_counts, state.word_counts, state.bound = *new[:2], bound
         return bound
+
+    def e_step(self, beta: np.ndarray, alpha: np.ndarray, gamma: np.ndarray | None) -> Statistics:
+        if self.client is None:
+            return e_step(self.documents, self.words, beta, alpha, self.workers, gamma)
+        cuts, shards = self._shards
+        gammas = [None if gamma is None else gamma[rows] for rows in cuts]
+        by_document, by_word, entropy = [], np.zeros((len(beta), self.n_topics)), 0.0
+        for part in shards.map(_shard_step, (beta, alpha), gammas):
+            by_document.append(part.document_counts)
+            by_word += part.word_counts
+            entropy += part.entropy
+        return Statistics(np.concatenate(by_document), by_word, entropy)
+
+    @cached_property
+    def _shards(self) -> tuple[list[slice], Shards]:
+        counts = self.corpus.counts
+        cuts = shard_rows(len(self.corpus), counts.nnz)
+        return cuts, Shards(self.client, both_ways, ((counts[rows],) for rows in cuts))
 
     def posterior(self, state: State) -> Posterior:
         return dirichlet_posterior(state.priors, state.document_counts, state.word_counts)

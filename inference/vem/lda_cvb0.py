@@ -141,6 +141,10 @@ class CollapsedVariational(Problem):
         tol = default_tolerance(corpus) / (1 if model.n_topics > MANY_TOPICS else 20)
         return {"max_iter": 500, "tol": tol, "restarts": 1}
 
+    @staticmethod
+    def extra_bytes(model: LDA, corpus: Corpus) -> float:
+        return 2.0 * corpus.counts.nnz * lanes.padded(model.n_topics)
+
     def __post_init__(self) -> None:
         super().__post_init__()
         pairs = self.corpus.counts.tocoo()

@@ -14,7 +14,7 @@ from ppl_models.data.corpus import Corpus
 
 FORMATS = ("lines", "csv", "tsv", "jsonl", "ldac", "uci")
 _BY_SUFFIX = {
-    ".csv": "csv",
+    **dict.fromkeys([".csv", *files.BINARY_TABLES], "csv"),
     ".tsv": "tsv",
     ".jsonl": "jsonl",
     ".ndjson": "jsonl",
@@ -114,7 +114,11 @@ def _parse_table(
     text: str, format: str, column: str | None, id_column: str | None
 ) -> tuple[pd.Series, pd.DataFrame]:
     separator = "\t" if format == "tsv" else None
-    table = files.parse_json_lines(text) if format == "jsonl" else files.parse_csv(text, separator)
+    if format == "jsonl":
+        table = files.parse_json_lines(text)
+    else:
+        text = files.without_title(text)
+        table = files.parse_csv(text, separator).reset_index(drop=True)
     if table.empty:
         raise ValueError("The table has no rows")
     for option, name in (("column", column), ("id_column", id_column)):
@@ -128,7 +132,10 @@ def _parse_table(
         table.index = texts.index = pd.Index(
             (ids.str.strip() if format != "jsonl" else ids).tolist()
         )
-    metadata = table.apply(files.with_numbers) if format != "jsonl" else table.infer_objects()
+    if format == "jsonl":
+        metadata = table.infer_objects()
+    else:
+        metadata = files.with_decimal_points(table, text, "The file").apply(files.with_numbers)
     return texts.where(texts.notna(), ""), metadata
 
 
@@ -222,6 +229,6 @@ def _matrix(
     if max(shape) > _MOST_ROWS_OR_COLUMNS:
         raise ValueError(
             f"The file claims {shape[0]:,} documents and {shape[1]:,} words; the limit for each is "
-            f"{_MOST_ROWS_OR_COLUMNS:,}"
+            f"{_MOST_ROWS_OR_COLUMNS:,}. Each topic would need {24 * sum(shape) / 1e9:,.0f} GB"
         )
     return sparse.coo_array((counts, (rows, columns)), shape=shape)

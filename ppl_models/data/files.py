@@ -5,8 +5,10 @@ import gzip
 import io
 import json
 import re
+import secrets
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -14,6 +16,8 @@ from typing import Any
 import pandas as pd
 
 _NUMBER = r"(?i:[-+]?(?:(?:(?:0|[1-9][0-9]{0,14})(?:\.[0-9]*)?|\.[0-9]+)(?:e[-+]?[0-9]+)?|inf))"
+BINARY_TABLES = (".xlsx", ".xlsm", ".parquet", ".xls", ".ods")
+_MOST_TITLE_LINES = 20
 _MISSING = ["", "NA", "N/A", "n/a", "NaN", "nan", "null", "NULL", "#N/A", "<NA>", "?", "."]
 
 
@@ -24,13 +28,39 @@ def existing(path: str | PathLike[str]) -> Path:
     return path
 
 
+@contextmanager
+def replacing(path: str | PathLike[str], name: str | None = None) -> Iterator[Path]:
+    """A file beside the target, later moved onto it, so that a failure leaves the old one whole."""
+    path = checked_target(path)
+    partial = path.with_name(name or f".{secrets.token_hex(8)}.partial")
+    try:
+        yield partial
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def checked_target(path: str | PathLike[str]) -> Path:
+    path = Path(path).expanduser().resolve()
+    if not path.parent.is_dir():
+        raise ValueError(f"Cannot save to {path}: there is no folder {path.parent}")
+    if path.exists() and not path.is_file():
+        raise ValueError(f"Cannot save to {path}: it is not a file")
+    return path
+
+
 def suffix(path: Path) -> str:
     """The file's extension, looking through .gz."""
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
 def read_text(path: Path, encoding: str) -> str:
-    """The contents of a plain or gzipped file, with "\\n" line ends and no byte-order mark."""
+    """The contents of a plain or gzipped file, with "\\n" line ends and no byte-order mark.
+
+    An Excel or Parquet file gives its table as CSV, so that all are read by the same rules.
+    """
+    if path.suffix.lower() in BINARY_TABLES:
+        return _as_csv(path)
     opener = gzip.open if path.suffix.lower() == ".gz" else open
     try:
         with opener(path, "rt", encoding=encoding) as file:
@@ -51,6 +81,28 @@ def read_text(path: Path, encoding: str) -> str:
     return text.removeprefix("\ufeff")
 
 
+def _as_csv(path: Path) -> str:
+    is_parquet = path.suffix.lower() == ".parquet"
+    if path.suffix.lower() in (".xls", ".ods"):
+        raise ValueError(f"{path} is not read. Save it as .xlsx or .csv")
+    try:
+        if is_parquet:
+            table = pd.read_parquet(path, dtype_backend="numpy_nullable")
+        else:
+            sheets = pd.read_excel(
+                path, None, header=None, dtype=object, na_filter=False, engine="openpyxl"
+            )
+    except Exception as error:  # each layer of these libraries has its own
+        raise ValueError(f"{path} is not a whole {path.suffix} file: {error}") from error
+    if is_parquet:
+        labelled = table.index.names != [None] or not isinstance(table.index, pd.RangeIndex)
+        return str(table.to_csv(index=labelled, na_rep="", lineterminator="\n"))
+    filled = {name: sheet for name, sheet in sheets.items() if not sheet.empty}
+    if len(filled) != 1:
+        raise ValueError(f"{path} must have one sheet with cells in it, and has {list(filled)}")
+    return str(filled.popitem()[1].to_csv(header=False, index=False, lineterminator="\n"))
+
+
 def numbered_lines(text: str) -> list[tuple[int, str]]:
     """Lines that are not blank, numbered from 1."""
     return [(i, line.strip()) for i, line in enumerate(text.split("\n"), 1) if line.strip()]
@@ -63,6 +115,52 @@ def separator_of(text: str) -> str:
         if mark in lines[0] and len({line.count(mark) for line in lines if line.strip()}) == 1:
             return mark
     return max(",;\t", key=lines[0].count)
+
+
+def without_title(text: str) -> str:
+    """The text with blank lines in place of any notes above the table, and of Excel's sep= line.
+
+    A note fills one cell where the table fills several. So does the header of a lone column whose
+    cells hold commas; so a note must also be marked or set apart, or stand above names and numbers.
+    """
+    *lines, _ = (text[:100_000] + "\n").split("\n")
+    for first in range(1, min(len(lines), _MOST_TITLE_LINES + 1)):
+        if not lines[first].strip(" ,;\t") or lines[first].startswith("#"):
+            continue
+        separator = separator_of(below := "\n".join(lines[first : first + 6]))
+        try:
+            notes = [_cells(line, separator)[0] for line in lines[:first]]
+            header, *rows = (row for row in _cells(below, separator) if any(row))
+        except (csv.Error, ValueError):
+            return text
+        is_marked = [bool(re.match(r'"?#|sep=.$', line)) for line in lines[:first]]
+        if any(
+            sum(map(bool, x)) > 1 and not mark for x, mark in zip(notes, is_marked, strict=True)
+        ):
+            return text
+        n_names, others = (
+            sum(map(bool, header)),
+            [x for x, mark in zip(notes, is_marked, strict=True) if any(x) and not mark],
+        )
+        if not others and any(is_marked) and (n_names > 1 or lines[0].startswith(("sep=", "# "))):
+            return "\n" * first + text.split("\n", first)[-1]
+        if n_names < 2 or not others:
+            continue
+        set_apart = not any(notes[-1]) or len(others[0]) == len(header)
+        above_numbers = rows and _has_number(rows[0])
+        if (set_apart or above_numbers) and not any(map(_has_number, [header, *others])):
+            return "\n" * first + text.split("\n", first)[-1]
+        return text
+    return text
+
+
+def _has_number(row: list[str]) -> bool:
+    return any(re.fullmatch(_NUMBER, cell.replace(",", ".")) for cell in row)
+
+
+def _cells(text: str, separator: str) -> list[list[str]]:
+    rows = csv.reader(io.StringIO(text + "\n"), delimiter=separator)
+    return [[cell.strip() for cell in row] for row in rows]
 
 
 def _quoting(text: str, separator: str) -> Any:
@@ -87,12 +185,15 @@ def parse_csv(
     """Every cell as text, under the names in the first row.
 
     If `has_no_header` says so of the cells, the first row is data, and the columns are x1, x2, ....
+    Rows of empty cells are dropped; the index counts them.
     """
     separator = separator or separator_of(text)
     options = {"sep": separator, "quoting": _quoting(text, separator), "na_filter": False}
     try:
         # With header=None a row that is too long is an error, and does not shift into an index.
         cells = pd.read_csv(io.StringIO(text), header=None, dtype=str, **options)
+    except pd.errors.EmptyDataError:
+        raise ValueError("The table is empty") from None
     except pd.errors.ParserError as error:
         raise ValueError(
             f"{str(error).rpartition('C error: ')[2].strip()}. The first line must be the header, "
@@ -103,16 +204,14 @@ def parse_csv(
     if cells.empty:
         raise ValueError("The table is empty")
     if has_no_header and has_no_header(cells):
-        return cells.set_axis([f"x{i + 1}" for i in range(cells.shape[1])], axis=1).reset_index(
-            drop=True
-        )
+        return cells.set_axis([f"x{i + 1}" for i in range(cells.shape[1])], axis=1)
     names = pd.Index(cells.iloc[0].str.strip().tolist())
     if (names[1:] == "").any():  # pandas and R leave the first name blank for row labels
         raise ValueError(f"A column has no name. The first line must be the header: {list(names)}")
     if names.has_duplicates:
         raise ValueError(f"Two columns are called {names[names.duplicated()][0]!r}")
-    table = cells.iloc[1:].set_axis(names, axis=1)
-    return table[(table != list(names)).any(axis=1)].reset_index(drop=True)  # joined files' headers
+    table = cells.iloc[1:].set_axis(names, axis=1).set_axis(cells.index[1:] - cells.index[0] - 1)
+    return table[(table != list(names)).any(axis=1)]  # joined files repeat the header
 
 
 def starts_with_numbers(cells: pd.DataFrame) -> bool:
@@ -157,3 +256,24 @@ def with_numbers(column: pd.Series) -> pd.Series:
         return cells.mask(cells == "")
     whole = cells.str.fullmatch(r"[-+]?[0-9]+").all()
     return cells.mask(missing).astype(object).astype("int64" if whole else "float64")
+
+
+def with_decimal_points(table: pd.DataFrame, text: str, source: Any) -> pd.DataFrame:
+    """Semicolons between cells are the mark of a locale with decimal commas."""
+
+    def converted(column: pd.Series) -> pd.Series:
+        if column.str.contains(".", regex=False).any():
+            return column
+        return column.str.replace(
+            r"^(\s*[-+]?\d*),(\d+(?:[eE][-+]?\d+)?\s*)$", r"\1.\2", regex=True
+        )
+
+    if separator_of(text) != ";" or (with_points := table.apply(converted)).equals(table):
+        return table
+    for name, column in table.items():
+        if len(grouped := column[column.str.fullmatch(r"\s*-?[1-9]\d{0,2}(?:\.\d{3})+\s*")]):
+            raise ValueError(
+                f"{source} has decimal commas, so {grouped.iloc[0]!r} in column {name!r} may be "
+                "in thousands. Save it without thousands separators"
+            )
+    return with_points

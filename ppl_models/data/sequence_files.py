@@ -58,7 +58,8 @@ def read_steps(
             )
     times, table = None if in_file_order else _times(table, time), table.mask(table == "NA")
     if times is None:
-        if blank := re.search(r'\n[ \t,;"]*\n', text):
+        text = files.without_title(text)
+        if blank := re.search(r'[^\n]\n[ \t,;"]*\n', text):
             raise ValueError(
                 f"Line {text.count(chr(10), 0, blank.start()) + 2} of {path} is empty, and there "
                 "is no "

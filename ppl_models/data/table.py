@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from ppl_models.checks import whole_number
+from ppl_models.checks import refuse_if_too_large, whole_number
 from ppl_models.data.splitting import held_out_rows
 
 _BLOCK_CELLS = 2**18
@@ -147,7 +147,10 @@ class Table:
         return sum((block.T @ block for block in blocks), np.zeros_like(matrix)) / len(self)
 
     def dense(self) -> "Table":
-        return replace(self, values=self.values.toarray()) if self.is_sparse else self
+        if not self.is_sparse:
+            return self
+        refuse_if_too_large("The table in dense form", 8.0 * len(self) * self.n_features)
+        return replace(self, values=self.values.toarray())
 
     def as_given(self) -> Any:
         """A DataFrame if there are labels, and else an array."""

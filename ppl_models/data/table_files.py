@@ -14,11 +14,11 @@ _TOTAL = r"(?i)\s*(?:(?:grand )?totals?|sum):?\s*"
 
 
 def read_table(path: str | PathLike[str], encoding: str = "utf-8") -> pd.DataFrame:
-    """A plain or gzipped CSV file, with commas, semicolons or tabs, and with or without a header.
+    """A CSV, Excel or Parquet file, with or without a title or a header.
 
     A column becomes numbers if all its cells are numbers or missing.
     """
-    return read_cells(path, encoding).apply(files.with_numbers)
+    return read_cells(path, encoding).reset_index(drop=True).apply(files.with_numbers)
 
 
 def read_cells(
@@ -26,32 +26,19 @@ def read_cells(
 ) -> pd.DataFrame:
     """`read_table`, with every cell still text."""
     path = files.existing(path)
-    text = files.read_text(path, encoding)
+    text = files.without_title(files.read_text(path, encoding))
     if re.match(r"\s*\w+::\w+::", text):  # MovieLens's separator
         text = text.replace("::", "\t")
     try:
         table = files.parse_csv(text, has_no_header=has_no_header)
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
+    if table.empty:
+        raise ValueError(f"{path} has no rows under its header")
     for _, column in table.items():
         if np.flatnonzero(column.str.fullmatch(_TOTAL)).tolist() == [len(table) - 1]:
             raise ValueError(f"{path}: the last row is a {column.iloc[-1]!r} row. Delete it")
-    if files.separator_of(text) == ";":  # the mark of a locale with decimal commas
-        with_points = table.apply(_with_decimal_points)
-        for name, column in table.items() if not with_points.equals(table) else ():
-            if len(grouped := column[column.str.fullmatch(r"\s*-?[1-9]\d{0,2}(?:\.\d{3})+\s*")]):
-                raise ValueError(
-                    f"{path} has decimal commas, so {grouped.iloc[0]!r} in column {name!r} may be "
-                    "in thousands. Save it without thousands separators"
-                )
-        table = with_points
-    return table
-
-
-def _with_decimal_points(column: pd.Series) -> pd.Series:
-    if column.str.contains(".", regex=False).any():
-        return column
-    return column.str.replace(r"^(\s*[-+]?\d*),(\d+(?:[eE][-+]?\d+)?\s*)$", r"\1.\2", regex=True)
+    return files.with_decimal_points(table, text, path)
 
 
 def refuse_misread_numbers(table: pd.DataFrame) -> None:

@@ -45,6 +45,13 @@ class Tensors:
         """What the model and the guide are called with."""
         return self.arrays[None] if None in self.arrays else dict(self.arrays)
 
+    def on(self, device: str) -> "Tensors":
+        moved = Tensors(
+            {key: x.to(device) if _has_rows(x) else x for key, x in self.arrays.items()}
+        )
+        moved.cache.update(self.cache)
+        return moved
+
     def select(self, rows: Any) -> "Tensors":
         """The rows at these positions, or under this mask."""
         rows = torch.as_tensor(np.arange(len(self))[rows])

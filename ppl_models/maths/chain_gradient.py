@@ -16,7 +16,7 @@ from ppl_models.maths.workers import Workers
 def _filled(data: Sequences, log_densities: Tensor) -> Trellis:
     n_states = log_densities.shape[1]
     trellis = Trellis(timeline := Timeline(data.starts, n_states), n_states, Workers(1))
-    trellis.log_densities[:] = timeline.by_place(log_densities.detach().numpy(), 0)
+    trellis.log_densities[:] = timeline.by_place(log_densities.numpy(force=True), 0)
     places, barred = known_states(data, timeline, n_states)
     trellis.log_densities[:, places] += barred
     return trellis
@@ -27,13 +27,15 @@ class _LogLikelihood(torch.autograd.Function):
     def forward(context: Any, data: Sequences, log_moves: Tensor, log_densities: Tensor) -> Tensor:
         trellis = _filled(data, log_densities)
         with np.errstate(all="ignore"):  # NUTS rejects a wild point by itself
-            smoothed, moves = trellis.smooth(log_moves.detach().numpy())
+            smoothed, moves = trellis.smooth(log_moves.numpy(force=True))
             context.gradients = moves, trellis.timeline.by_step(smoothed)
-            return torch.tensor(trellis.log_normalisers.sum())
+            return log_moves.new_tensor(trellis.log_normalisers.sum(), dtype=torch.float64)
 
     @staticmethod
     def backward(context: Any, outer: Tensor) -> tuple[Tensor | None, ...]:
-        return None, *(outer * torch.from_numpy(gradient) for gradient in context.gradients)
+        return None, *(
+            outer * torch.from_numpy(gradient).to(outer.device) for gradient in context.gradients
+        )
 
 
 def _over_leading_axes(function: Callable[..., Tensor], *matrices: Tensor) -> Tensor:
@@ -56,7 +58,7 @@ def log_filter(data: Sequences, log_moves: Tensor, log_densities: Tensor) -> Ten
     def one(log_moves: Tensor, log_densities: Tensor) -> Tensor:
         trellis = _filled(data, log_densities)
         return torch.from_numpy(
-            trellis.timeline.by_step(trellis.log_filter(log_moves.detach().numpy()))
-        )
+            trellis.timeline.by_step(trellis.log_filter(log_moves.numpy(force=True)))
+        ).to(log_moves.device)
 
     return _over_leading_axes(one, log_moves, log_densities)

@@ -69,10 +69,10 @@ class _DirichletDivergence(torch.autograd.Function):
 
     @staticmethod
     def forward(context: Any, a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
-        rows = (x.detach().double().reshape(-1, a.shape[-1]).numpy() for x in (a, b))
+        rows = (x.double().reshape(-1, a.shape[-1]).numpy(force=True) for x in (a, b))
         values, gradient = divergence(*rows)
-        context.save_for_backward(a, b, torch.from_numpy(gradient).reshape(a.shape))
-        return torch.from_numpy(values).reshape(a.shape[:-1])
+        context.save_for_backward(a, b, torch.from_numpy(gradient).to(a.device).reshape(a.shape))
+        return torch.from_numpy(values).to(a.device).reshape(a.shape[:-1])
 
     @staticmethod
     def backward(context: Any, outer: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor | None]:
@@ -105,18 +105,19 @@ class _MixtureLikelihood(torch.autograd.Function):
 
     @staticmethod
     def forward(context: Any, counts: csr_array, theta: torch.Tensor, beta: torch.Tensor) -> Any:
-        context.arrays = theta.detach().numpy(), beta.detach().numpy().T.copy()
+        context.arrays = theta.numpy(force=True), beta.numpy(force=True).T.copy()
         probabilities = word_probabilities(Rows.of(counts), context.arrays[0], context.arrays[1].T)
         structure = counts.indices, counts.indptr
         context.ratios = csr_array((counts.data / probabilities, *structure), counts.shape)
         terms = csr_array((counts.data * np.log(probabilities), *structure), counts.shape)
-        return torch.from_numpy(terms.sum(axis=1))
+        return torch.from_numpy(terms.sum(axis=1)).to(theta.device)
 
     @staticmethod
     def backward(context: Any, outer: torch.Tensor) -> tuple[None, torch.Tensor, torch.Tensor]:
-        (theta, beta), weights = context.arrays, outer.numpy()[:, None]
-        by_word = torch.from_numpy(context.ratios.T @ (weights * theta))
-        return None, torch.from_numpy(weights * (context.ratios @ beta)), by_word.T
+        (theta, beta), weights = context.arrays, outer.numpy(force=True)[:, None]
+        by_word = torch.from_numpy(context.ratios.T @ (weights * theta)).to(outer.device)
+        by_document = torch.from_numpy(weights * (context.ratios @ beta)).to(outer.device)
+        return None, by_document, by_word.T
 
 
 class CategoricalRow(dist.TorchDistribution):
@@ -160,8 +161,10 @@ class _SparseProduct(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, matrix: SparseProducts, dense: torch.Tensor) -> torch.Tensor:
         context.matrix = matrix
-        return torch.from_numpy(matrix.matmat(dense.detach().numpy()))
+        return torch.from_numpy(matrix.matmat(dense.numpy(force=True))).to(dense.device)
 
     @staticmethod
     def backward(context: Any, outer: torch.Tensor) -> tuple[None, torch.Tensor]:
-        return None, torch.from_numpy(context.matrix.rmatmat(outer.numpy()))
+        return None, torch.from_numpy(context.matrix.rmatmat(outer.numpy(force=True))).to(
+            outer.device
+        )

@@ -1,0 +1,129 @@
+"""The file that lets a killed fit go on: a zip of each chain's or restart's latest snapshot."""
+
+import hashlib
+import json
+import threading
+import time
+import zipfile
+import zlib
+from collections.abc import Mapping
+from dataclasses import fields
+from os import PathLike
+from typing import Any
+
+import numpy as np
+
+import ppl_models
+from inference import snapshot
+from inference.algorithm import Algorithm
+from ppl_models.data.files import checked_target, replacing
+from ppl_models.data.stream import Stream
+
+_FORMAT = "ppl-models checkpoint"
+_LEAST_SECONDS = 5.0
+_WORK_PER_WRITE = 20  # so that writing takes at most a twentieth of the time
+
+
+class Checkpoint:
+    """With no path, it holds the snapshots that pass to and from a cluster."""
+
+    algorithm: Algorithm
+
+    def __init__(self, path: str | PathLike[str] | None) -> None:
+        self.path = None if path is None else checked_target(path)
+        self.header: dict[str, Any] = {}
+        self.snapshots: dict[int, bytes] = {}
+        self._lock, self._began = threading.Lock(), time.monotonic()
+        self._due: dict[int, float] = {}
+        if self.path is not None and self.path.exists() and self.path.stat().st_size:
+            self._read()
+
+    def attach(self, algorithm: Algorithm, seed: int) -> None:
+        """Refuse the file of another fit, which must be neither resumed nor overwritten."""
+        self.algorithm = algorithm
+        if self.path is None:
+            return
+        header = {
+            "format": _FORMAT,
+            "version of ppl-models": ppl_models.__version__,
+            "data": _digest(_arrays_of(algorithm.data, algorithm.stream)),
+            "model": _digest(_options_of(algorithm.model)),
+            "engine": _digest(_options_of(algorithm.engine)),
+            "seed": seed,
+        }
+        for name in self.header:
+            if self.header[name] != header.get(name):
+                raise ValueError(
+                    f"{self.path} is the checkpoint of a fit with another {name}. Give another "
+                    "path, or delete it. To run a finished fit for longer, use Fit.extend"
+                )
+        self.header = header
+
+    def restore(self, index: int) -> Any:
+        """None if that chain or restart has not begun."""
+        data = self.snapshots.get(index)
+        return None if data is None else snapshot.restore(data, self.algorithm)
+
+    def is_due(self, index: int) -> bool:
+        due = self._due.get(index, self._began + _LEAST_SECONDS)
+        return self.path is not None and time.monotonic() >= due
+
+    def save(self, index: int, progress: Any) -> None:
+        began = time.monotonic()
+        self.keep(index, snapshot.dump(progress, self.algorithm))
+        now = time.monotonic()
+        self._due[index] = now + max(_LEAST_SECONDS, _WORK_PER_WRITE * (now - began))
+
+    def keep(self, index: int, data: bytes) -> None:
+        with self._lock:
+            self.snapshots[index] = data
+            if self.path is None:
+                return
+            # One name for the partial file, so that kills leave no more than one behind.
+            with (
+                replacing(self.path, f".{self.path.name}.partial") as partial,
+                zipfile.ZipFile(partial, "w") as archive,
+            ):
+                archive.writestr("header.json", json.dumps(self.header))
+                for key, own in self.snapshots.items():
+                    archive.writestr(str(key), own)
+
+    def _read(self) -> None:
+        try:
+            with zipfile.ZipFile(str(self.path)) as archive:
+                entries = {name: archive.read(name) for name in archive.namelist()}
+            self.header = json.loads(entries.pop("header.json"))
+            self.snapshots = {int(key): data for key, data in entries.items()}
+            if self.header["format"] != _FORMAT:
+                raise KeyError
+        except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, TypeError, ValueError):
+            raise ValueError(
+                f"{self.path} is not a checkpoint, or is damaged. Give another path"
+            ) from None
+
+
+def _options_of(instance: Any) -> list[Any]:
+    return [type(instance).__name__, *(getattr(instance, f.name) for f in fields(instance))]
+
+
+def _arrays_of(data: Any, stream: Stream | None) -> Any:
+    from inference.results import saved_data
+
+    arrays = data.arrays if hasattr(data, "arrays") else saved_data.encode(data)[0]
+    return [arrays, None if stream is None else stream.checksum]
+
+
+def _digest(value: Any) -> str:
+    if isinstance(getattr(value, "mean", None), Mapping):  # a fit that was given as a start
+        value = value.mean
+    if isinstance(value, Mapping):
+        value = list(value.items())
+    if isinstance(value, list | tuple):
+        content = " ".join(map(_digest, value)).encode()
+    elif hasattr(value, "shape"):
+        content = repr(tuple(value.shape)).encode() + np.asarray(value).tobytes()
+    elif callable(value):  # its address changes from one process to the next
+        content = getattr(value, "__qualname__", type(value).__name__).encode()
+    else:
+        content = repr(value).encode()
+    return hashlib.sha256(content).hexdigest()
