@@ -1,6 +1,7 @@
 """The file that lets a killed fit go on: a zip of each chain's or restart's latest snapshot."""
 
 import hashlib
+import inspect
 import json
 import threading
 import time
@@ -8,7 +9,10 @@ import zipfile
 import zlib
 from collections.abc import Mapping
 from dataclasses import fields
+from functools import partial
+from numbers import Number
 from os import PathLike
+from types import CodeType, FunctionType
 from typing import Any
 
 import numpy as np
@@ -21,6 +25,7 @@ from ppl_models.data.stream import Stream
 
 _FORMAT = "ppl-models checkpoint"
 _LEAST_SECONDS = 5.0
+_DEEPEST_CODE = 5  # functions within functions, when they are compared
 _WORK_PER_WRITE = 20  # so that writing takes at most a twentieth of the time
 
 
@@ -71,6 +76,8 @@ class Checkpoint:
     def save(self, index: int, progress: Any) -> None:
         began = time.monotonic()
         self.keep(index, snapshot.dump(progress, self.algorithm))
+        if not self._due:
+            self.restore(index)  # a user's state that cannot be read back must fail now
         now = time.monotonic()
         self._due[index] = now + max(_LEAST_SECONDS, _WORK_PER_WRITE * (now - began))
 
@@ -81,8 +88,8 @@ class Checkpoint:
                 return
             # One name for the partial file, so that kills leave no more than one behind.
             with (
-                replacing(self.path, f".{self.path.name}.partial") as partial,
-                zipfile.ZipFile(partial, "w") as archive,
+                replacing(self.path, f".{self.path.name}.partial") as beside,
+                zipfile.ZipFile(beside, "w") as archive,
             ):
                 archive.writestr("header.json", json.dumps(self.header))
                 for key, own in self.snapshots.items():
@@ -113,17 +120,40 @@ def _arrays_of(data: Any, stream: Stream | None) -> Any:
     return [arrays, None if stream is None else stream.checksum]
 
 
-def _digest(value: Any) -> str:
+def _digest(value: Any, depth: int = 0) -> str:
     if isinstance(getattr(value, "mean", None), Mapping):  # a fit that was given as a start
         value = value.mean
     if isinstance(value, Mapping):
         value = list(value.items())
+    if callable(value) or isinstance(value, CodeType):
+        value, depth = _parts_of_code(value) if depth < _DEEPEST_CODE else [], depth + 1
     if isinstance(value, list | tuple):
-        content = " ".join(map(_digest, value)).encode()
-    elif hasattr(value, "shape"):
-        content = repr(tuple(value.shape)).encode() + np.asarray(value).tobytes()
-    elif callable(value):  # its address changes from one process to the next
-        content = getattr(value, "__qualname__", type(value).__name__).encode()
-    else:
+        content = " ".join(_digest(part, depth) for part in value).encode()
+    elif isinstance(getattr(value, "shape", None), tuple):
+        content = repr(tuple(value.shape)).encode() + np.asarray(_detached(value)).tobytes()
+    elif isinstance(value, str | bytes | Number | None):
         content = repr(value).encode()
+    else:  # its repr may hold an address, which changes from one process to the next
+        content = type(value).__name__.encode()
     return hashlib.sha256(content).hexdigest()
+
+
+def _detached(array: Any) -> Any:
+    return array.detach().cpu() if hasattr(array, "detach") else array
+
+
+def _parts_of_code(value: Any) -> list[Any]:
+    """What a user's model or sweep does, and the values that it reads. They edit it and rerun."""
+    if isinstance(value, partial):
+        return [value.func, value.args, value.keywords]
+    if isinstance(value, CodeType):
+        return [value.co_code, value.co_consts, value.co_names]
+    if not isinstance(value, FunctionType):
+        return [getattr(value, "__name__", type(value).__name__)]
+    read = inspect.getclosurevars(value)
+    known = {
+        name: x
+        for name, x in (dict(read.globals) | dict(read.nonlocals)).items()
+        if getattr(x, "__module__", value.__module__) == value.__module__ or not callable(x)
+    }
+    return [value.__code__, value.__defaults__, value.__kwdefaults__, sorted(known.items())]

@@ -38,7 +38,8 @@ class Engine:
 
     def __repr__(self) -> str:
         changed = [f.name for f in fields(self)[1:] if getattr(self, f.name) != f.default]
-        options = [f"{name}={getattr(self, name)!r}" for name in changed]
+        shown = {name: getattr(self, name) for name in changed}
+        options = [f"{k}={v:g}" if isinstance(v, float) else f"{k}={v!r}" for k, v in shown.items()]
         if self.init is not None:
             options.append(f"init={self.init!r}" if isinstance(self.init, str) else "init=...")
         return f"{self.name}({', '.join(options)})"

@@ -24,6 +24,8 @@ def extend(earlier: Any, n: int, threads: int | None, progress: bool) -> Any:
         raise ValueError(
             "A fit does not hold NUTS's tuning. Fit again with the same seed and more draws"
         )
+    if registry.name(earlier.model) == "PyroModel":
+        raise ValueError("A fit does not hold your guide. Fit again with more steps")
     seed = int(np.random.default_rng([earlier.seed, len(earlier.history)]).integers(2**32))
     if isinstance(engine, Sampler):
         return _with_more_draws(earlier, n, seed, threads, progress)

@@ -1,6 +1,8 @@
 """`fit`: the one way in to every engine."""
 
+import math
 import secrets
+import time
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from os import PathLike
@@ -9,13 +11,15 @@ from typing import Any
 
 from inference import cluster, registry
 from inference.checkpoint import Checkpoint
-from inference.engines import Engine, OnlineVB, Optimiser, Sampler
-from inference.interruption import Interruption, deferring_ctrl_c
+from inference.engines import NUTS, Engine, OnlineVB, Optimiser, Sampler
+from inference.interruption import Interruption, TimeLimit, deferring_ctrl_c
 from inference.run import Run, open_run
 from ppl_models.checks import refuse_if_too_large, whole_number
 from ppl_models.data.stream import Stream
 from ppl_models.maths.library_threads import library_threads
 from ppl_models.simulation import Simulation
+
+_SECONDS_ON_A_WORKER = 20.0  # between the snapshots that it sends back
 
 
 def checked_seed(seed: int | None) -> int:
@@ -116,7 +120,7 @@ class Job:
     def run(
         self,
         progress: bool,
-        interruption: Interruption,
+        interruption: Any,
         checkpoint: Checkpoint | None = None,
         client: Any = None,
         only: int | None = None,
@@ -136,9 +140,9 @@ class Job:
         driver = resolve_name(engine.driver)
         with open_run(self.seed, self.threads, progress, self.algorithm.uses_workers) as run:
             parts = {"stream": self.stream, "client": client if in_shards else None}
-            algorithm = self.algorithm(
-                model, data, engine, run.workers, interruption=interruption, **parts
-            )
+            if only is None:  # a worker's turn ends between passes
+                parts["interruption"] = interruption
+            algorithm = self.algorithm(model, data, engine, run.workers, **parts)
             run = replace(run, interruption=interruption, checkpoint=checkpoint, only=only)
             if checkpoint is not None:
                 checkpoint.attach(algorithm, self.seed)
@@ -159,19 +163,30 @@ class Job:
             raise ValueError(f"{what} has no shards, chains or restarts for a client to run")
 
     def _spread(self, client: Any, n_runs: int, checkpoint: Checkpoint, run: Run) -> None:
-        """Fill the checkpoint with finished runs, from which the driver then goes on."""
-        items = [(index, checkpoint.snapshots.get(index)) for index in range(n_runs)]
-        job = replace(self, threads=self.threads or 1)
+        """Fill the checkpoint with the runs, from which the driver then goes on."""
+        job = cluster.sent(client, replace(self, threads=self.threads or 1))
+        seconds = math.inf if isinstance(self.engine, NUTS) else _SECONDS_ON_A_WORKER
+
+        def submit(index: int) -> Any:
+            so_far = checkpoint.snapshots.get(index)
+            return cluster.submit(client, _advanced, job, index, so_far, seconds)
+
+        running = {index: submit(index) for index in range(n_runs)}
         with run.bar(self.engine.name, n_runs) as bar:
-            for index, snapshot in enumerate(cluster.spread(client, _finished, job, items)):
-                checkpoint.keep(index, snapshot)
-                bar.update()
+            while running and not run.interruption.requested:
+                for index in [index for index, future in running.items() if future.done()]:
+                    snapshot, finished = running.pop(index).result()
+                    checkpoint.keep(index, snapshot)
+                    run.interruption.has_work = True
+                    running |= {} if finished else {index: submit(index)}
+                    bar.update(finished)
+                time.sleep(0.01)
 
 
-def _finished(job: Job, item: tuple[int, bytes | None]) -> bytes:
-    """One chain or restart, on a worker."""
-    (index, so_far), checkpoint = item, Checkpoint(None)
+def _advanced(job: Job, index: int, so_far: bytes | None, seconds: float) -> tuple[bytes, bool]:
+    """One chain or restart after a turn on a worker, and whether it has ended."""
+    checkpoint = Checkpoint(None)
     if so_far is not None:
         checkpoint.keep(index, so_far)
-    job.run(False, Interruption(), checkpoint, only=index)
-    return checkpoint.snapshots[index]
+    result = job.run(False, TimeLimit(seconds), checkpoint, only=index)
+    return checkpoint.snapshots[index], not result.interrupted

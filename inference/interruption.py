@@ -2,6 +2,7 @@
 
 import signal
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -39,3 +40,14 @@ def deferring_ctrl_c() -> Iterator[Interruption]:
     finally:
         if ours:
             signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+class TimeLimit:
+    """Asks for a stop once some seconds have passed, and a step has been made."""
+
+    def __init__(self, seconds: float) -> None:
+        self.deadline, self.has_work = time.monotonic() + seconds, False
+
+    @property
+    def requested(self) -> bool:
+        return self.has_work and time.monotonic() > self.deadline

@@ -149,6 +149,11 @@ class GaussianMixture(_ForTables):
     def predict(self, X: Any) -> np.ndarray:
         return self.predict_proba(X).argmax(axis=1)
 
+    def bic(self, X: Any) -> float:
+        """Lower is better."""
+        densities = self.score_samples(X)
+        return float(self.result_.n_parameters * np.log(len(densities)) - 2 * densities.sum())
+
     def fit_predict(self, X: Any, y: Any = None) -> np.ndarray:
         return self.fit(X).predict(X)
 

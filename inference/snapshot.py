@@ -14,6 +14,7 @@ from ppl_models.maths.workers import Workers
 
 _PLAIN = (bool, int, float, str, type, type(None))
 _FOREIGN = {
+    "collections": {"Counter", "OrderedDict"},
     "numpy": {"dtype", "ndarray"},
     "numpy._core.multiarray": {"_reconstruct", "scalar"},
     "numpy._core.numeric": {"_frombuffer"},
@@ -21,6 +22,7 @@ _FOREIGN = {
     "numpy.random._pickle": {"__bit_generator_ctor", "__generator_ctor"},
     "numpy.random.bit_generator": {"SeedSequence", "__pyx_unpickle_SeedSequence"},
     "scipy.sparse._coo": {"coo_array"},
+    "scipy.sparse._csr": {"csr_array"},
 }
 
 

@@ -140,7 +140,7 @@ def test_every_family_hosts_a_users_sweep(name):
 
     def to_the_truth(model, data, state, rng):
         seen.append(state)
-        return {key: simulation.truth[key] for key in state}
+        return {key: simulation.truth[key] for key in state if key != "assignments"}
 
     result = quiet_fit(simulation.model, simulation.data, CustomGibbs(to_the_truth, 1, 0, 3))
     assert set(seen[0]) - {"assignments"} == set(result.mean)

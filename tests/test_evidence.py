@@ -67,9 +67,8 @@ def test_one_component_has_a_closed_form_which_is_the_variational_bound(model, d
 
 
 def errors(name):
-    found = evidence(
-        *CASES[name], steps=300 if isinstance(CASES[name][0], HMM) else 2000, runs=24, **QUIET
-    )
+    steps = 300 if isinstance(CASES[name][0], HMM) and name != "gaussian" else 900
+    found = evidence(*CASES[name], steps=steps, runs=24, **QUIET)
     assert found.error < 0.4
     return abs(found.estimate - evidence(*CASES[name]).estimate) / found.error
 

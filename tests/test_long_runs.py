@@ -11,6 +11,7 @@ import zipfile
 from dataclasses import replace
 
 import numpy as np
+import pyro
 import pytest
 import xarray as xr
 
@@ -243,3 +244,16 @@ def test_a_device_that_is_not_there():
         SVI(device="gpu")
     with pytest.raises(ValueError, match="torch sees"):
         quiet_fit(LDA(2), two_blocks(), SVI(device="cuda:99"))
+
+
+def test_an_edited_model_does_not_resume(tmp_path):
+    def with_prior(centre):
+        def program(x):
+            mean = pyro.sample("mean", pyro.distributions.Normal(centre, 1.0))
+            pyro.sample("x", pyro.distributions.Normal(mean, 1.0), obs=x)
+
+        return quiet_fit(PyroModel(program), np.ones(1), SVI(3), checkpoint=tmp_path / "c")
+
+    assert_same(with_prior(0.0), with_prior(0.0))
+    with pytest.raises(ValueError, match="another model"):
+        with_prior(50.0)

@@ -85,7 +85,13 @@ def test_dates_in_a_titled_sheet(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "text", ["value\n1,5\n2,5\n", "text\nhello, world\ngood, bye\n", "3\na,b\n1,2\n"]
+    "text",
+    [
+        "value\n1,5\n2,5\n",
+        "text\nhello, world\ngood, bye\n",
+        "3\na,b\n1,2\n",
+        "text\n\nHi, you\nfoo bar\nbaz\n",
+    ],
 )
 def test_a_lone_header_is_not_taken_for_a_title(text, tmp_path):
     (path := tmp_path / "t.csv").write_text(text)
@@ -107,3 +113,27 @@ def test_workbooks_that_cannot_be_read_say_why(tmp_path):
         (tmp_path / name).write_text(CLEAN, encoding="utf-8")
         with pytest.raises(ValueError, match=message):
             read_table(tmp_path / name)
+
+
+@pytest.mark.parametrize(
+    ("text", "columns", "n_rows"),
+    [
+        ("#item,user,rating\n10,1,5\n20,1,3\n", ["#item", "user", "rating"], 2),
+        ("# by me\n# rooms,price\n1,5\n2,3\n", ["# rooms", "price"], 2),
+        ("#,text\n1,cats\n2,dogs\n", ["#", "text"], 2),
+        ("# rooms\n1\n2\n", ["# rooms"], 2),
+        ("#ff0000,1.5,2.5\n#00ff00,2.5,1.5\n#0000ff,1.0,0.5\n", ["x1", "x2", "x3"], 3),
+        ("0,1,2,3,4\n3,1,0,0,1\n0,1,2,3,4\n", list("01234"), 2),
+    ],
+)
+def test_no_header_or_row_is_dropped_as_a_note(text, columns, n_rows, tmp_path):
+    (path := tmp_path / "t.csv").write_text(text)
+    assert (list(table := read_table(path)), len(table)) == (columns, n_rows)
+
+
+@pytest.mark.parametrize(
+    "table", [{"0": [2, 1], "1": [0, 3]}, {"text": ["one\rtwo", "three"]}, {"a;b": ["x;y", "u;v"]}]
+)
+def test_parquet_keeps_its_names_and_cells(table, tmp_path):
+    pd.DataFrame(table).to_parquet(tmp_path / "t.parquet")
+    assert read_table(tmp_path / "t.parquet").to_dict("list") == table

@@ -51,9 +51,10 @@ def test_shards_give_the_local_result(model, data, kind, client, monkeypatch):
     assert len(calls) >= 8
 
 
-def test_chains_restarts_and_replicates_give_the_local_result(client, tmp_path):
+def test_chains_restarts_and_replicates_give_the_local_result(client, tmp_path, monkeypatch):
+    monkeypatch.setattr("inference.fitting._SECONDS_ON_A_WORKER", 0)  # a turn for each step
     for model, data, engine in [
-        (LDA(2), two_blocks(), Gibbs(3, 5, 10)),
+        (LDA(2), two_blocks(), Gibbs(3, 2, 4)),
         (HMM(2), regimes()[:80], EM(5, 0, 3)),
     ]:
         path = tmp_path / engine.name
@@ -145,6 +146,8 @@ def test_what_a_stream_cannot_do():
         quiet_fit(LDA(2), stream, Gibbs())
     with pytest.raises(TypeError, match="open file"):
         Stream.from_texts("texts.txt")
+    with pytest.raises(TypeError, match="reads an iterable"):
+        Stream.from_tables(np.ones((5, 3)))
     with pytest.raises(ValueError, match="lacks the columns"):
         Stream.from_tables([pd.DataFrame({"a": [1]}), pd.DataFrame({"b": [1]})])
     for build in (Stream.from_texts, Stream.from_tables):

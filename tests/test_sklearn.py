@@ -48,3 +48,11 @@ def test_estimators_give_what_fit_gives():
         factors.result_.reconstruct(two_factors()),
         atol=0.1,
     )
+
+
+def test_bic_is_scikit_learns():
+    from sklearn import mixture
+
+    x = np.random.default_rng(0).normal(np.tile([0, 9], 50))[:, None]
+    ours = GaussianMixture(2, engine=EM(), random_state=0).fit(x)
+    assert ours.bic(x) == pytest.approx(mixture.GaussianMixture(2, random_state=0).fit(x).bic(x))

@@ -69,6 +69,8 @@ def _texts(result: Any, file: Path, encoding: str, **options: Any) -> Any:
     if result.data.tokenizer and not holds_counts(file, options.get("format"), encoding):
         options |= asdict(result.data.tokenizer) | {"min_count": 1}
     table = result.transform(Corpus.read(file, encoding=encoding, **options))
+    if table.index.name == "document" and table.index.tolist() == list(range(len(table))):
+        table.index = (table.index + 1).rename("row")  # as for a table with no ids
     if unseen := table.attrs.get("unseen_tokens"):
         print(f"Skipped {unseen:,} tokens of words that the fit does not know", file=sys.stderr)
     return _numbered(table)
@@ -82,9 +84,11 @@ def _rows(result: Any, file: Path, encoding: str, id_column: str | None = None) 
 
     cells = read_cells(file, encoding)
     if id_column is None:
-        id_column = next(
-            (name for name in cells if is_id(name) and name not in result.data.columns), None
-        )
+        others = [name for name in cells if name not in result.data.columns]
+        labels = [
+            x for x in others if cells[x].is_unique and cells[x].str.contains(r"[^\W\d]{3}").all()
+        ]
+        id_column = next(iter([*filter(is_id, others), *labels]), None)
     elif id_column not in cells:
         raise ValueError(f"{file} has no column {id_column!r}. Its columns are {list(cells)}")
     ids = (

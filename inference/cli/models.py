@@ -25,7 +25,8 @@ SequenceColumn = Annotated[str | None, Option(help="The column that tells sequen
 MinCount = Annotated[int | None, Option(help="Drop words with fewer tokens.")]
 StopWords = Annotated[str | None, Option(help="english (the default), none, or a file of words.")]
 Rows = Annotated[
-    Path, Argument(help="A CSV file with a row for each case. Blank and NA cells are missing.")
+    Path,
+    Argument(help="A CSV, Excel or Parquet file. Blank and NA cells are missing."),
 ]
 Components = Annotated[int, Option(help="The number of components or factors.")]
 Columns = Annotated[
@@ -89,7 +90,7 @@ def fa(
 
 def hmm(
     file: Annotated[
-        Path, Argument(help="A CSV file with a row for each step, one line of steps, or FASTA.")
+        Path, Argument(help="A table with a row for each step, one line of steps, or FASTA.")
     ],
     states: Annotated[int, Option(help="The number of hidden states.")],
     emission: Annotated[str, Option(help="gaussian, poisson or categorical.")] = "gaussian",
@@ -116,7 +117,9 @@ def hmm(
 
 
 def ratings(
-    file: Annotated[Path, Argument(help="A CSV file with a row for each rating.")],
+    file: Annotated[
+        Path, Argument(help="A CSV, Excel or Parquet file with a row for each rating.")
+    ],
     rank: Annotated[int, Option(help="The number of factors.")],
     columns: Annotated[
         str | None, Option(help="The user, item and rating columns, with commas.")

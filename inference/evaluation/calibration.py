@@ -181,7 +181,7 @@ def geweke(
         table, real_number("level", level, 1e-12, 0.5), model, f"{len(after)} rounds"
     )
     key = "log_joint" if "log_joint" in table.index else "log_likelihood"
-    if np.allclose(*([x[key] for x in side] for side in (before, after)), rtol=1e-12, atol=0):
+    if np.allclose([x[key] for x in before], [x[key] for x in after], rtol=1e-12, atol=0):
         return replace(verdict, passed=False, remark="Failed: the sweep never changes the state.")
     return verdict
 

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 
 from inference import engines as engine_classes
 from inference import registry
@@ -22,6 +23,7 @@ from ppl_models.checks import whole_number
 from ppl_models.simulation import Simulation
 
 _BUDGETS = (1 / 64, 1 / 16, 1 / 4)
+_ENOUGH_UNITS = 10
 _PREDICTION = ["score", "se", "difference", "difference_se", "score_sd", "perplexity", "seconds"]
 _POSTERIOR = [
     "converged",
@@ -91,16 +93,22 @@ class Comparison:
     def remarks(self) -> list[str]:
         """What the table shows, in plain words."""
         table = self.table.loc[list(self.fits)]
+        reach = stats.t.ppf(0.975, max(self.table.attrs["n_units"] - 1, 1))
         best, tied = (
             table["score"].idxmax(),
-            table[-table["difference"] <= 2 * table["difference_se"]],
+            table[-table["difference"] <= reach * table["difference_se"]],
         )
         remarks = []
         if len(table) > 1:
             remarks.append(f"{best} predicts best.")
-            if len(others := tied.index.drop(best, errors="ignore")):
+            if (n := self.table.attrs["n_units"]) < _ENOUGH_UNITS:
                 remarks[0] += (
-                    f" Within two standard errors of it: {', '.join(others)}. The quickest of "
+                    f" But only {n} independent units were held out, which is too few to trust the "
+                    "order. Hold out more, with the test option."
+                )
+            elif len(others := tied.index.drop(best, errors="ignore")):
+                remarks[0] += (
+                    f" Within its margin of error: {', '.join(others)}. The quickest of "
                     f"these is {tied['seconds'].idxmin()}."
                 )
         if self.reference is not None and len(table) > 1:
@@ -200,6 +208,7 @@ def compare(
         table["error"] = pd.Series(
             {name: f"{type(error).__name__}: {error}" for name, error in errors.items()}
         )
+    table.attrs["n_units"] = int(np.count_nonzero(next(iter(terms.values()))[1]))
     return Comparison(table, runs, fits, errors, test, seed, reference, named, threads)
 
 

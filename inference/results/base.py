@@ -212,7 +212,7 @@ class Fit(ABC):
         """A new fit, with n more draws in each chain, or up to n more iterations."""
         from inference.extension import extend
 
-        return extend(self, n, threads, progress)  # type: ignore[no-any-return]
+        return extend(self, n, threads, progress)
 
     def to_arviz(self, align: bool = True, memory_mb: float = 256, predictive: bool = True) -> Any:
         """Draws from all chains in the installed ArviZ's container, thinned to fit `memory_mb`.

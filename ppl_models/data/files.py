@@ -94,13 +94,14 @@ def _as_csv(path: Path) -> str:
             )
     except Exception as error:  # each layer of these libraries has its own
         raise ValueError(f"{path} is not a whole {path.suffix} file: {error}") from error
+    options = {"quoting": csv.QUOTE_ALL, "lineterminator": "\n"}  # no cell can seem to be two
     if is_parquet:
         labelled = table.index.names != [None] or not isinstance(table.index, pd.RangeIndex)
-        return str(table.to_csv(index=labelled, na_rep="", lineterminator="\n"))
+        return str(table.to_csv(index=labelled, **options))
     filled = {name: sheet for name, sheet in sheets.items() if not sheet.empty}
     if len(filled) != 1:
         raise ValueError(f"{path} must have one sheet with cells in it, and has {list(filled)}")
-    return str(filled.popitem()[1].to_csv(header=False, index=False, lineterminator="\n"))
+    return str(filled.popitem()[1].to_csv(header=False, index=False, **options))
 
 
 def numbered_lines(text: str) -> list[tuple[int, str]]:
@@ -118,40 +119,41 @@ def separator_of(text: str) -> str:
 
 
 def without_title(text: str) -> str:
-    """The text with blank lines in place of any notes above the table, and of Excel's sep= line.
+    """The text with blank lines in place of any notes above the table, and of Excel's sep= line."""
+    lines = text[:100_000].split("\n")
+    for first, line in enumerate(lines[: _MOST_TITLE_LINES + 1]):
+        try:
+            begins = first > 0 and line.strip(' ,;\t"') and _begins_a_table(lines, first)
+        except csv.Error:
+            break
+        if begins:
+            return "\n" * first + text.split("\n", first)[-1]
+    return text
+
+
+def _begins_a_table(lines: list[str], first: int) -> bool:
+    """Whether all above this line are notes.
 
     A note fills one cell where the table fills several. So does the header of a lone column whose
-    cells hold commas; so a note must also be marked or set apart, or stand above names and numbers.
+    cells hold commas; so a note must also be set apart, or stand above names and then numbers.
+    A line that begins with # is a note, unless it could as well be the header or a row.
     """
-    *lines, _ = (text[:100_000] + "\n").split("\n")
-    for first in range(1, min(len(lines), _MOST_TITLE_LINES + 1)):
-        if not lines[first].strip(" ,;\t") or lines[first].startswith("#"):
-            continue
-        separator = separator_of(below := "\n".join(lines[first : first + 6]))
-        try:
-            notes = [_cells(line, separator)[0] for line in lines[:first]]
-            header, *rows = (row for row in _cells(below, separator) if any(row))
-        except (csv.Error, ValueError):
-            return text
-        is_marked = [bool(re.match(r'"?#|sep=.$', line)) for line in lines[:first]]
-        if any(
-            sum(map(bool, x)) > 1 and not mark for x, mark in zip(notes, is_marked, strict=True)
-        ):
-            return text
-        n_names, others = (
-            sum(map(bool, header)),
-            [x for x, mark in zip(notes, is_marked, strict=True) if any(x) and not mark],
-        )
-        if not others and any(is_marked) and (n_names > 1 or lines[0].startswith(("sep=", "# "))):
-            return "\n" * first + text.split("\n", first)[-1]
-        if n_names < 2 or not others:
-            continue
-        set_apart = not any(notes[-1]) or len(others[0]) == len(header)
-        above_numbers = rows and _has_number(rows[0])
-        if (set_apart or above_numbers) and not any(map(_has_number, [header, *others])):
-            return "\n" * first + text.split("\n", first)[-1]
-        return text
-    return text
+    separator = separator_of(below := "\n".join(lines[first : first + 6]))
+    header, *rows = (row for row in _cells(below, separator) if any(row))
+    if any(len(row) != len(header) for row in rows[:-1] or rows):
+        return False
+    notes = [_cells(line, separator)[0] for line in lines[:first] if not re.match("sep=.$", line)]
+    is_header = not _has_number(header) and not header[0].startswith("# ")
+    names_numbers = is_header and bool(rows) and _has_number(rows[0])
+    plain = [note for note in notes if any(note) and not note[0].startswith("#")]
+    for note in (note for note in notes if any(note) and note[0].startswith("#")):
+        if len(note) == len(header) and all(note[1:]) and not names_numbers:
+            return False
+    if not plain:
+        return any(map(any, notes)) or len(notes) < first
+    if sum(map(bool, header)) < 2 or any(sum(map(bool, x)) > 1 or _has_number(x) for x in plain):
+        return False
+    return names_numbers or (is_header and (not any(notes[-1]) or len(plain[0]) == len(header)))
 
 
 def _has_number(row: list[str]) -> bool:
@@ -211,6 +213,8 @@ def parse_csv(
     if names.has_duplicates:
         raise ValueError(f"Two columns are called {names[names.duplicated()][0]!r}")
     table = cells.iloc[1:].set_axis(names, axis=1).set_axis(cells.index[1:] - cells.index[0] - 1)
+    if names.str.fullmatch(_NUMBER).all():
+        return table
     return table[(table != list(names)).any(axis=1)]  # joined files repeat the header
 
 

@@ -68,10 +68,9 @@ def read_steps(
         return table, names
     if (repeats := pd.concat([times, names], axis=1).duplicated()).any():
         raise ValueError(
-            f"{times.name} has {times[repeats].iloc[0]} twice. If the file holds several "
-            "sequences, "
-            "name their column with the sequence option; or give the time option another column, "
-            "or none"
+            f"The time column {times.name} has {times[repeats].iloc[0]} twice. If the file holds "
+            "several sequences, name their column with the sequence option. Or give the time "
+            "option another column, or none; and choose the columns to model"
         )
     order = times.argsort(kind="stable").to_numpy()
     table = table.drop(columns=times.name).set_index(times).iloc[order]

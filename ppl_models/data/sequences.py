@@ -63,7 +63,7 @@ class Sequences:
 
     def __repr__(self) -> str:
         kind = (
-            f"{self.n_features:,} columns"
+            f"{self.n_features:,} column{'s' * (self.n_features > 1)}"
             if self.symbols is None
             else f"{len(self.symbols):,} symbols"
         )

@@ -116,7 +116,7 @@ class Stream(ABC):
 
 
 def _checked(source: Any) -> Any:
-    if isinstance(source, str | bytes | PathLike | pd.DataFrame) or hasattr(source, "toarray"):
+    if isinstance(source, str | bytes | PathLike) or getattr(source, "ndim", 1) == 2:
         raise TypeError(
             "A stream reads an iterable, such as an open file of texts or "
             f"pandas.read_csv(path, chunksize=100_000), and not {source!r:.60}"
@@ -131,6 +131,8 @@ class _Rows(Stream):
             if not self._n_rows:
                 self._columns: pd.Index = Table.of(chunk).columns
             table = new_rows(chunk, self._columns).dense()
+            if table.weights is not None or Table.of(chunk).n_features != table.n_features:
+                raise ValueError("Every chunk must have the columns of the first, and no weights")
             self._write("values", table.values)
             self.n_observations = self._n_rows = self._n_rows + len(table)
         if not self._n_rows:
@@ -159,7 +161,7 @@ class _Documents(Stream):
             frequencies[columns] += chunk.frequencies
             counts = chunk.counts
             self._write("starts", n_entries + counts.indptr[1:].astype(np.int64))
-            self._write("cells", np.int32([columns[counts.indices], counts.data]).T)  # type: ignore[attr-defined,arg-type]
+            self._write("cells", np.array([columns[counts.indices], counts.data], np.int32).T)
             self._n_rows, n_entries = self._n_rows + len(chunk), n_entries + counts.nnz
         kept = frequencies >= least
         self.n_observations = int(frequencies[kept].sum())

@@ -9,7 +9,9 @@ import pandas as pd
 
 from ppl_models.data import files
 
-_ID_NAME = re.compile(r"|(?:.*[ _.])?id|index|row.?(?:names?|number)?|unnamed: \d+", re.IGNORECASE)
+_ID_NAME = re.compile(
+    r"|#|(?:.*[ _.#])?id|index|row.?(?:names?|number)?|unnamed: \d+", re.IGNORECASE
+)
 _TOTAL = r"(?i)\s*(?:(?:grand )?totals?|sum):?\s*"
 
 
@@ -27,6 +29,8 @@ def read_cells(
     """`read_table`, with every cell still text."""
     path = files.existing(path)
     text = files.without_title(files.read_text(path, encoding))
+    if path.suffix.lower() == ".parquet":
+        has_no_header = None
     if re.match(r"\s*\w+::\w+::", text):  # MovieLens's separator
         text = text.replace("::", "\t")
     try:
