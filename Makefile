@@ -29,7 +29,7 @@ lint: $(VENV)/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-# SUITE is lda, tables, hmm, completion, embedding, engines or scale.
+# SUITE is lda, tables, hmm, completion, embedding, engines, scale or surface.
 # For example: make bench DATA=path/to/data SUITE=lda ARGS="sweep --corpus ap"
 bench: $(VENV)/installed
 	$(INSTALL) --editable ".[benchmarks]"

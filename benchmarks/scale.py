@@ -72,9 +72,8 @@ def costs(folder):
 
 
 @summing_kernel
-def _given_topics(starts, words, z, beta, key, first, last):
+def _given_topics(starts, words, z, beta, key, first, last, weights):
     """Given β, each document's assignments are independent of the others'."""
-    weights = np.empty(beta.shape[1], np.float32)
     for d in range(first, last):
         weights[:] = ALPHA
         for i in range(starts[d], starts[d + 1]):
@@ -95,13 +94,13 @@ def _given_topics(starts, words, z, beta, key, first, last):
 def chain(folder):
     """The collapsed chain on one core, against one that draws β and uses them all.
 
-    Both begin from the same kind of start. The target is the collapsed chain's score at sweep 100.
+    Both begin at random. The target is the collapsed chain's score at sweep 100.
     """
     train, test = corpora.read(folder, "20newsgroups").split(0.03, seed=0)
     (_, words), starts = train.tokens(), np.append(0, train.lengths.cumsum())
     for n_topics in (20, 100):
         model, rng = LDA(n_topics, ALPHA, ETA), np.random.default_rng(0)
-        result, _ = timed_fit(model, train, Gibbs(1, 99, 1))
+        result, _ = timed_fit(model, train, Gibbs(1, 99, 1, init="random"))
 
         def score(topics, alpha=np.full(n_topics, ALPHA)):  # noqa: B008
             return completion_score(test, [(topics / topics.sum(axis=1, keepdims=True), alpha)])
@@ -109,7 +108,9 @@ def chain(folder):
         target, seconds = score(result.mean["topics"].values), 0.0
         collapsed = result.history["seconds"].diff().mean() * 100
         with Workers() as workers:
-            z = draw_from_rows(rng, Problem(model, train, Gibbs(), workers).start(rng), words)
+            z = draw_from_rows(
+                rng, Problem(model, train, Gibbs(), workers).random_start(rng), words
+            )
             for sweep in range(301):
                 began = time.perf_counter()
                 counts = np.bincount(words * n_topics + z, minlength=train.n_words * n_topics)
@@ -117,7 +118,9 @@ def chain(folder):
                 parts = zip(rng.spawn(8), np.array_split(counts, 8), strict=True)
                 beta = np.vstack(workers.map(lambda part: part[0].standard_gamma(part[1]), parts))
                 arguments = starts, words, z, np.float32(beta / beta.sum(axis=0)), draw_key(rng)
-                workers.over_rows(lambda a, b, x=arguments: _given_topics(*x, a, b), starts * 100)
+                workers.over_rows(
+                    lambda a, b, x=arguments: _given_topics(*x, a, b, x[3][0].copy()), starts * 100
+                )
                 seconds += (time.perf_counter() - began) * (sweep > 0)  # the first compiles
                 if sweep % 20 == 0 and (reached := score(counts.T)) >= target:
                     break

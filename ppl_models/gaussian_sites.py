@@ -89,8 +89,9 @@ class GaussianSites:
         if not self.is_full:
             return diagonal.expand(*diagonal.shape[:-1], self.n_features)
         rows, columns = torch.tril_indices(self.n_features, self.n_features, -1)
-        lower = diagonal.new_zeros(*diagonal.shape, self.n_features)
-        lower[..., rows, columns] = sites["bartlett_lower"]
+        places = torch.full((self.n_features, self.n_features), -1)  # that is, the padding
+        places[rows, columns] = torch.arange(len(rows))
+        lower = torch.nn.functional.pad(sites["bartlett_lower"], (0, 1))[..., places]
         return lower + diagonal.diag_embed()
 
     def _components(self, sites: Sites) -> tuple[Tensor, Tensor]:

@@ -96,20 +96,20 @@ class HMM:
         with states:
             sites[rest] = pyro.sample(rest, Dirichlet(counts[1:]))
         sites |= prior.emission.sample_prior(states)
-        log_moves, values = self.log_moves(sites), torch.tensor(data.values)
+        values = torch.tensor(data.values)
 
         if marginal:
-            total = log_likelihood(data, log_moves, prior.emission.log_densities(sites, values))
+            densities = prior.emission.log_densities(sites, values)
+            total = log_likelihood(data, self.log_moves(sites), densities)
             pyro.factor("x", total[..., None] * len(whole) / len(data))
             return
         with row_plate("sequence", len(whole), batch):
-            state = torch.full((len(data),), -1)  # row 0 of log_moves is the initial distribution
+            logits, log_transitions = self._log_rows(sites)
             for t in pyro.markov(range(data.lengths.max())):
                 steps = data.starts[:-1] + np.minimum(t, data.lengths - 1)
                 with pyro.poutine.mask(mask=torch.tensor(t < data.lengths)):
-                    state = pyro.sample(
-                        f"state_{t}", Categorical(logits=pick(log_moves, state + 1, 1))
-                    )
+                    state = pyro.sample(f"state_{t}", Categorical(logits=logits))
+                    logits = pick(log_transitions, state, 1)
                     prior.emission.observe(f"x_{t}", sites, state, values[steps])
                     if data.states is not None:
                         known = torch.tensor(data.states[steps])
@@ -303,8 +303,17 @@ class HMM:
         """From the Pyro sites: log π above log A."""
         import torch
 
-        logs = torch.cat([torch.atleast_2d(sites[name]) for name in self._move_sites()], -2).log()
-        return logs.masked_fill(torch.tensor(~self.moves_prior().allowed), -np.inf).log_softmax(-1)
+        return torch.cat(self._log_rows(sites), -2)
+
+    def _log_rows(self, sites: dict[str, Tensor]) -> list[Tensor]:
+        """log π, as one row, and log A."""
+        import torch
+
+        barred = torch.tensor(~self.moves_prior().allowed)
+        return [
+            torch.atleast_2d(sites[name]).log().masked_fill(own, -np.inf).log_softmax(-1)
+            for name, own in zip(self._move_sites(), (barred[:1], barred[1:]), strict=True)
+        ]
 
     def to_sites(self, parameters: Parameters) -> Parameters:
         """The values of the Pyro sites at these parameters."""

@@ -146,3 +146,16 @@ def test_a_plate_diagram_says_how_to_get_graphviz(monkeypatch):
         plots.plate_diagram(PPCA(1)).pipe("svg")
     assert "apt install graphviz" in plots.plate_diagram(PPCA(1))._repr_mimebundle_()["text/plain"]
     assert "factors -> rows" in plots.plate_diagram(PPCA(1)).source
+
+
+def test_a_plate_diagram_has_the_models_arrows():
+    source = plots.plate_diagram(GaussianMixture(2)).source
+    assert "bartlett_lower -> rows" in source
+    assert source.count("fillcolor=gray") == 1
+    source = plots.plate_diagram(HMM(2)).source
+    assert [f"{a} -> state_{t}" in source for a in ("initial", "transitions") for t in (0, 1)] == [
+        True,
+        False,
+        False,
+        True,
+    ]

@@ -36,7 +36,7 @@ class State:
 class BlockedGibbs(FactorProblem):
     @staticmethod
     def defaults(model: FactorModel, data: Table | Covariance) -> dict[str, Any]:
-        return {"warmup": 200, "draws": 2000 if data.n_features <= 100 else 500}
+        return {"warmup": 200, "draws": 3000 if data.n_features <= 100 else 500}
 
     @staticmethod
     def refusal(model: FactorModel, data: Table | Covariance) -> str | None:

@@ -80,4 +80,8 @@ def plate_diagram(model: Any, data: Any = None) -> Diagram:
     elif data is None:
         raise ValueError("A PyroModel's diagram needs some data to run on")
     with isolated_pyro(0, 1):
-        return Diagram(pyro.render_model(model.model, (data,)).source)
+        # Pyro would shade the sites that only report a value, as if they were observed.
+        drawn = pyro.poutine.block(
+            model.model, lambda site: (site.get("infer") or {}).get("_deterministic", False)
+        )
+        return Diagram(pyro.render_model(drawn, (data,)).source)
