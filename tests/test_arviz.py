@@ -1,11 +1,13 @@
 """ArviZ itself reads what we give it. CI runs this under both 0.23 and 1.x."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
-from inference import Gibbs, select
+from inference import Gibbs, load, select
 from inference.results.arviz_adapter import _arviz
 from ppl_models import HMM, LDA, PPCA, FactorAnalysis, GaussianMixture, MatrixCompletion
+from ppl_models.data import Corpus
 from tests.support import quiet_fit
 
 MODELS = [LDA(2), GaussianMixture(2), PPCA(1), FactorAnalysis(1), HMM(2), MatrixCompletion(1)]
@@ -43,3 +45,11 @@ def test_loo_is_near_the_cross_validated_score():
         GaussianMixture(1), x, Gibbs(2, 10, 200), n_components=[1], seed=0, progress=False
     ).table
     assert table["loo"].item() == pytest.approx(table["score"].item(), abs=table["se"].item())
+
+
+def test_labels_that_netcdf_cannot_hold_do_not_stop_a_save(tmp_path):
+    words, ids = ["a\0b", "<b>", "é"], pd.MultiIndex.from_tuples([(1, "x"), (2, "y")])
+    quiet_fit(LDA(2), Corpus.from_counts([[1, 2, 0], [0, 1, 3]], words, ids=ids)).save(
+        tmp_path / "f.nc"
+    )
+    assert load(tmp_path / "f.nc").data.vocabulary.tolist() == words

@@ -137,3 +137,17 @@ def test_no_header_or_row_is_dropped_as_a_note(text, columns, n_rows, tmp_path):
 def test_parquet_keeps_its_names_and_cells(table, tmp_path):
     pd.DataFrame(table).to_parquet(tmp_path / "t.parquet")
     assert read_table(tmp_path / "t.parquet").to_dict("list") == table
+
+
+def test_a_footnote_is_no_row_and_a_date_no_measurement(tmp_path):
+    (path := tmp_path / "t.csv").write_text(CLEAN + "Source: our survey\n", encoding="utf-8")
+    with pytest.raises(ValueError, match="is a note or is cut short"):
+        read_table(path)
+    path.write_text("date,x\n45321,1.5\n45330,2\n")
+    assert list(reasons_to_leave_out(read_table(path))) == ["date"]
+
+
+def test_half_an_emoji_in_json_lines(tmp_path):
+    (path := tmp_path / "t.jsonl").write_text('{"text": "red cat \\ud83d", "by": "\\ud83d"}\n' * 2)
+    assert Corpus.read(path).vocabulary.tolist() == ["cat", "red"]
+    assert Corpus.from_texts(["red cat\ud83d"] * 2).vocabulary.tolist() == ["cat", "red"]

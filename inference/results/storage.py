@@ -48,18 +48,19 @@ def save(fit: Fit, path: str | PathLike[str]) -> None:
 
 def _for_arviz(fit: Fit) -> dict[str, xr.Dataset]:
     """Some labelled draws, under ArviZ's names. `load` does not read them."""
+
+    def writable(label: Any) -> str:
+        return str(label).replace("\0", "\\0").encode(errors="backslashreplace").decode()
+
     groups = {}
     for name, group in fit._draws(True, _ARVIZ_BYTES).items():
-        group = fit._labelled(group)
-        texts = {
-            axis: x.values.astype(object)
-            for axis, x in group.coords.items()
-            if x.dtype.kind not in "iuf"
-        }
+        indexes = fit._labelled(group).indexes
         groups[name] = group.assign_coords(
             {
-                axis: [repr(x)[1:-1] if "\0" in x else x for x in map(str, own)]
-                for axis, own in texts.items()
+                axis: index.to_numpy()
+                if index.to_numpy().dtype.kind in "iuf"
+                else list(map(writable, index))
+                for axis, index in indexes.items()
             }
         )
     return groups

@@ -247,6 +247,10 @@ def parse_json_lines(text: str) -> pd.DataFrame:
             records.append(json.loads(line))
         except json.JSONDecodeError as error:
             raise ValueError(f"Line {number} is not JSON: {error.msg}") from None
+        if "\\ud" in line.lower():  # a text that was cut within an emoji, which pandas cannot hold
+            records[-1] = json.loads(
+                json.dumps(records[-1], ensure_ascii=False).encode(errors="replace")
+            )
         if not isinstance(records[-1], dict):
             raise ValueError(f"Line {number} is not a JSON object")
     return pd.DataFrame(records, dtype=object)

@@ -39,6 +39,11 @@ def read_cells(
         raise ValueError(f"{path}: {error}") from None
     if table.empty:
         raise ValueError(f"{path} has no rows under its header")
+    last = text.rstrip(" \n").rpartition("\n")[2]
+    if table.shape[1] > 1 and not {files.separator_of(text), '"'} & set(last):
+        raise ValueError(
+            f"{path}: the last line, {last!r:.40}, is a note or is cut short. Delete it"
+        )
     for _, column in table.items():
         if np.flatnonzero(column.str.fullmatch(_TOTAL)).tolist() == [len(table) - 1]:
             raise ValueError(f"{path}: the last row is a {column.iloc[-1]!r} row. Delete it")
@@ -72,6 +77,8 @@ def reasons_to_leave_out(table: pd.DataFrame, text_is_data: bool = False) -> dic
             reasons[name] = "it is empty"
         elif is_id(str(name)):
             reasons[name] = "its name marks an id"
+        elif re.fullmatch(r"(?i)date|date.?time|timestamp", str(name)):
+            reasons[name] = "its name marks a date"
         elif column.dtype.kind not in "iuf":
             if text_is_data:
                 continue
