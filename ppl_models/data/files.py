@@ -205,6 +205,9 @@ def parse_csv(
     cells = cells.loc[filled.any(axis=1), filled.any(axis=0)]
     if cells.empty:
         raise ValueError("The table is empty")
+    last = text.rstrip(" \n").rpartition("\n")[2]
+    if cells.shape[1] > 1 and not {separator, '"'} & set(last):
+        raise ValueError(f"The last line, {last!r:.40}, is a note or is cut short. Delete it")
     if has_no_header and has_no_header(cells):
         return cells.set_axis([f"x{i + 1}" for i in range(cells.shape[1])], axis=1)
     names = pd.Index(cells.iloc[0].str.strip().tolist())

@@ -39,11 +39,6 @@ def read_cells(
         raise ValueError(f"{path}: {error}") from None
     if table.empty:
         raise ValueError(f"{path} has no rows under its header")
-    last = text.rstrip(" \n").rpartition("\n")[2]
-    if table.shape[1] > 1 and not {files.separator_of(text), '"'} & set(last):
-        raise ValueError(
-            f"{path}: the last line, {last!r:.40}, is a note or is cut short. Delete it"
-        )
     for _, column in table.items():
         if np.flatnonzero(column.str.fullmatch(_TOTAL)).tolist() == [len(table) - 1]:
             raise ValueError(f"{path}: the last row is a {column.iloc[-1]!r} row. Delete it")
