@@ -15,10 +15,9 @@ from inference import EM, Gibbs, VariationalEM
 from inference.gibbs import gmm, gmm_clusters
 from inference.starts.gmm import Parameters
 from ppl_models import GaussianMixture
-from ppl_models import gmm as gmm_model
 from ppl_models.data.table import Table
 from ppl_models.maths.mixture_step import MixtureRows
-from ppl_models.maths.normal_wishart import Components, to_blocks, to_matrices
+from ppl_models.maths.normal_wishart import Components, as_matrices, to_blocks, to_matrices
 from ppl_models.maths.workers import Workers
 from tests.support import quiet_fit, with_bug, z_scores
 from tests.tables import clusters, every_kind, geweke_errors, observed_log_density, with_gaps
@@ -149,7 +148,7 @@ def geweke(model, missing=False, n_draws=2500):
         chain.append(
             statistics(parameters, state.rows * sampler.unit.ravel() + model.mean, state.z)
         )
-        rows, _ = gmm_model.draw_rows(rng, 5, *parameters)
+        rows, _ = model.draw_rows(as_matrices(parameters._asdict()), 5, rng)
     return geweke_errors(forward, chain)
 
 

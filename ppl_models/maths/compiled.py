@@ -25,8 +25,12 @@ def kernel(function: Function) -> Function:
 
 
 def summing_kernel(function: Function) -> Function:
-    """A `kernel` whose sums the compiler may reorder, and so vectorise."""
-    return _compile(function, "reassoc", cache=True, _nrt=False)
+    """A `kernel` whose sums the compiler may reorder, and so vectorise.
+
+    Callers inline it. Otherwise a caller from the cache would bring a copy of its own, whose sums
+    go in another order than in the process that compiled it.
+    """
+    return _compile(function, "reassoc", cache=True, forceinline=True, _nrt=False)
 
 
 def inlined(function: Function) -> Function:
