@@ -27,6 +27,7 @@ from ppl_models.emissions.gaussian import Gaussian
 from ppl_models.emissions.poisson import Poisson
 from ppl_models.gmm import GaussianMixture
 from ppl_models.maths.dirichlet import DirichletRows
+from ppl_models.maths.hmm_parameters import MOVES, join_moves, random_parameters, split_moves
 from ppl_models.maths.hmm_step import Conjugate, Steps
 from ppl_models.maths.normal_wishart import as_blocks, as_matrices
 from ppl_models.maths.random import draw_paths
@@ -41,7 +42,6 @@ _OPTIONS = {
     "poisson": ("rate_mean", "rate_shape"),
     "categorical": ("symbols", "symbol_concentration"),
 }
-_MOVES = {"initial": slice(1), "transitions": slice(1, None)}
 
 
 @dataclass(frozen=True)
@@ -295,7 +295,7 @@ class HMM:
     def support(site: str) -> Any:
         from torch.distributions import constraints
 
-        if site.endswith((*_MOVES, "emissions")):
+        if site.endswith((*MOVES, "emissions")):
             return constraints.simplex
         return constraints.positive if site == "rates" else GaussianMixture.support(site)
 
@@ -359,7 +359,7 @@ class HMM:
 
     def _move_sites(self) -> list[str]:
         allowed = self.moves_prior().allowed
-        return [name if allowed[rows].all() else f"free_{name}" for name, rows in _MOVES.items()]
+        return [name if allowed[rows].all() else f"free_{name}" for name, rows in MOVES.items()]
 
     def _with_defaults(self, mean: np.ndarray, variance: np.ndarray, symbols: Any) -> HMM:
         if self.emission == "gaussian":
@@ -392,37 +392,6 @@ class HMM:
                 f"{data.describe(reached.argmin())} has a known state that only a forbidden move "
                 "leads to"
             )
-
-
-def split_moves(parameters: Parameters) -> Parameters:
-    """With `initial` and `transitions` in place of `moves`."""
-    others = {name: x for name, x in parameters.items() if name != "moves"}
-    return {"initial": parameters["moves"][0], "transitions": parameters["moves"][1:]} | others
-
-
-def join_moves(parameters: Parameters) -> Parameters:
-    """The reverse of `split_moves`."""
-    others = {name: x for name, x in parameters.items() if name not in _MOVES}
-    return others | {"moves": np.vstack([parameters[name] for name in _MOVES])}
-
-
-def random_parameters(prior: Conjugate, data: Sequences, rng: np.random.Generator) -> Parameters:
-    """Emissions near the data's own, with a random lean for each state."""
-    parameters = prior.mean()
-    n_states = parameters["moves"].shape[1]
-    rows = data.values[rng.choice(data.n_steps, n_states, replace=data.n_steps < n_states)]
-    if "means" in parameters:
-        return parameters | {"means": np.where(np.isnan(rows), parameters["means"], rows)}
-    if "rates" in parameters:
-        rates = parameters["rates"] * rng.uniform(0.05, 0.15, rows.shape)
-        return parameters | {
-            "rates": rates + 0.9 * np.where(np.isnan(rows), parameters["rates"], rows)
-        }
-    seen = data.values[~np.isnan(data.values)].astype(np.intp)
-    weights = rng.standard_gamma(2, shape := parameters["emissions"].shape) * (
-        np.bincount(seen, minlength=shape[1]) + 1
-    )
-    return parameters | {"emissions": weights / weights.sum(axis=1, keepdims=True)}
 
 
 def _forbidden_pairs(pairs: Any, n_states: int) -> tuple[tuple[int, int], ...]:

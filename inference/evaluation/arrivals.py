@@ -24,8 +24,9 @@ from ppl_models.data import Sequences
 from ppl_models.data.table import Table
 from ppl_models.emissions.gaussian import Gaussian
 from ppl_models.gmm import GaussianMixture
-from ppl_models.hmm import HMM, join_moves
+from ppl_models.hmm import HMM
 from ppl_models.maths.dirichlet import DirichletRows
+from ppl_models.maths.hmm_parameters import join_moves
 from ppl_models.maths.hmm_step import Conjugate, Statistics, Steps, Terms
 from ppl_models.maths.normal_wishart import as_blocks
 from ppl_models.maths.random import draw_key

@@ -16,7 +16,8 @@ import numpy as np
 from inference.starts.hmm import HMMProblem
 from ppl_models.data.sequences import Sequences
 from ppl_models.emissions.base import Parameters
-from ppl_models.hmm import HMM, join_moves, split_moves
+from ppl_models.hmm import HMM
+from ppl_models.maths.hmm_parameters import join_moves, split_moves
 from ppl_models.maths.hmm_step import Statistics
 from ppl_models.maths.normal_wishart import as_blocks, as_matrices
 from ppl_models.maths.trellis import Trellis

@@ -13,6 +13,7 @@ from scipy.special import logsumexp
 from inference.results import completion_posterior as layout
 from inference.results import rotations
 from inference.results.alignment import procrustes
+from inference.results.completion_fold_in import folded_users
 from inference.results.diagnostics import Monitored
 from inference.results.neighbours import nearest
 from inference.results.parameters import Draw, ParameterFit, Units
@@ -21,12 +22,10 @@ from ppl_models.checks import whole_number
 from ppl_models.completion import MatrixCompletion, signal
 from ppl_models.data.ratings import Ratings, checked_ids, places_of
 from ppl_models.maths.normal_wishart import log_normal
-from ppl_models.maths.row_solves import Groups, Problem, solve_rows
 from ppl_models.maths.workers import Workers
 
 _PREDICTIVE_DRAWS = 400
 _BLOCK = 2**21  # cells times draws
-_FOLDING_SWEEPS = 3  # for each draw of the items
 _MONITORED = 20  # ratings, and biases on each side
 
 
@@ -91,7 +90,7 @@ class CompletionFit(ParameterFit):
     def transform(self, data: Any, *, threads: int | None = None) -> pd.DataFrame:
         """Each user's factors, from these ratings alone. Ratings of unknown items are skipped."""
         data = self.prepare(data)
-        means = self._folded(data, threads)[0][list(self.chains_used)].mean(axis=0)
+        means = folded_users(self, data, threads)[0][list(self.chains_used)].mean(axis=0)
         return pd.DataFrame(means[:, :-2], data.user_ids).rename_axis(columns="component")
 
     def fold_in(self, data: Any, *, threads: int | None = None) -> Self:
@@ -132,7 +131,7 @@ class CompletionFit(ParameterFit):
             dataset["noise_variance"].values[..., rows] = tables[..., -1]
             return dataset
 
-        means, draws = self._folded(theirs, threads)
+        means, draws = folded_users(self, theirs, threads)
         posterior = replace(
             self.posterior,
             means=with_users(self.posterior.means, means),
@@ -325,54 +324,6 @@ class CompletionFit(ParameterFit):
                 for name in ("offset", *layout.Tables._fields)
             }
         return dict(self.__dict__["_centres"])
-
-    def _folded(self, data: Ratings, threads: int | None) -> tuple[np.ndarray, np.ndarray]:
-        """The users' (factors, bias, noise variance) given the items: means by chain, and draws."""
-        columns = self.data.item_ids.get_indexer(data.item_ids)[data.columns]
-        usable, states = columns >= 0, {str(n): x.values for n, x in self.posterior.states.items()}
-        items, others = np.unique(columns[usable], return_inverse=True)
-        groups = Groups.of(data.rows[usable], others, data.values[usable], data.shape[0])
-        shape, rng = states["offset"].shape, np.random.default_rng(self.seed)
-        nu, lengths = (
-            self.model.noise_shape,
-            np.bincount(data.rows[usable], minlength=data.shape[0]),
-        )
-        draws = np.empty((*shape, len(lengths), self.model.rank + 2), np.float32)
-        means, table = (
-            np.zeros((shape[0], *draws.shape[2:])),
-            np.empty((len(lengths), self.model.rank + 1)),
-        )
-        noise = np.full(len(lengths), 1 / states["noise_level"].mean())
-        with Workers(threads) as workers:
-            for place in np.ndindex(shape):
-                own = {name: x[place] for name, x in states.items()}
-                other = np.column_stack(
-                    [own["item_factors"][items], own["item_bias"][items]]
-                ).astype(np.float64)
-                prior = (
-                    np.append(np.ones(self.model.rank), 1 / own["user_bias_variance"]),
-                    np.append(own["user_centre"], 0.0),
-                )
-                for _ in range(_FOLDING_SWEEPS):
-                    problem = Problem(
-                        other,
-                        other[:0],
-                        float(own["offset"]),
-                        np.sqrt(noise),
-                        np.ones(len(other)),
-                        *prior,
-                    )
-                    rate = (
-                        nu * own["noise_level"]
-                        + solve_rows(groups, problem, table, workers, rng) / noise / 2
-                    )
-                    noise = rng.standard_gamma(nu + lengths / 2) / rate
-                draws[place] = np.column_stack([table, 1 / noise])
-                solve_rows(groups, problem, table, workers)
-                means[place[0]] += (
-                    np.column_stack([table, rate / (nu + lengths / 2 - 1)]) / shape[1]
-                )
-        return means, draws
 
     @property
     def _units(self) -> Units:

@@ -20,7 +20,8 @@ from ppl_models.emissions.base import Emission
 from ppl_models.emissions.categorical import Categorical
 from ppl_models.emissions.gaussian import Gaussian
 from ppl_models.emissions.poisson import Poisson
-from ppl_models.hmm import HMM, join_moves
+from ppl_models.hmm import HMM
+from ppl_models.maths.hmm_parameters import join_moves
 from ppl_models.maths.hmm_step import Conjugate, Steps
 from ppl_models.maths.normal_wishart import n_covariance_parameters
 from ppl_models.maths.sequential import average_over_draws

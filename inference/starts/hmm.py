@@ -20,7 +20,8 @@ from inference.starts.given import given_start
 from inference.starts.k_means import k_means_labels
 from ppl_models.data.sequences import Sequences
 from ppl_models.emissions.base import Parameters
-from ppl_models.hmm import HMM, random_parameters, split_moves
+from ppl_models.hmm import HMM
+from ppl_models.maths.hmm_parameters import random_parameters, split_moves
 from ppl_models.maths.hmm_step import Statistics, Steps
 from ppl_models.maths.trellis import Trellis
 

@@ -21,7 +21,8 @@ from inference.run import Posterior, drawn_from_q, point_estimate
 from inference.starts.hmm import HMMProblem
 from ppl_models.data.sequences import Sequences
 from ppl_models.emissions.base import Parameters
-from ppl_models.hmm import HMM, split_moves
+from ppl_models.hmm import HMM
+from ppl_models.maths.hmm_parameters import split_moves
 from ppl_models.maths.hmm_step import Statistics
 from ppl_models.maths.trellis import Trellis
 
