@@ -68,32 +68,40 @@ def topica_sweep(corpus, n_topics, threads, sweeps):
     return (times[2 * sweeps] - times[sweeps]) / sweeps
 
 
+def tomotopy_topics(model, corpus):
+    counts = [model.get_topic_word_dist(k, normalize=False) for k in range(model.k)]
+    return over_all_words(counts, model.used_vocabs, corpus)
+
+
+def topica_topics(model, corpus):
+    lengths, n_topics = np.array(model.doc_lengths), len(model.topic_word)
+    sizes = (lengths + ALPHA * n_topics) @ model.doc_topic - ALPHA * len(lengths)
+    counts = model.topic_word * (sizes[:, None] + ETA * len(model.vocabulary))
+    return over_all_words(counts, model.vocabulary, corpus)
+
+
 def fit_tomotopy(corpus, n_topics, threads):
     model = tomotopy_model(corpus, n_topics)
     seconds = timed(lambda: model.train(1000, workers=threads))[1]
-    counts = [model.get_topic_word_dist(k, normalize=False) for k in range(n_topics)]
 
     def transform(new):
         documents = [model.make_doc(document) for document in token_lists(new)]
         return timed(lambda: model.infer(documents, workers=threads)[0])
 
-    return Peer(seconds, over_all_words(counts, model.used_vocabs, corpus), transform)
+    return Peer(seconds, tomotopy_topics(model, corpus), transform)
 
 
 def fit_topica_cvb0(corpus, n_topics, threads):
     model, documents = topica_model(n_topics, threads, "cvb0"), token_lists(corpus)
-    seconds = timed(lambda: model.fit(documents, iters=50, progress=False, keep_theta_draws=False))[
-        1
-    ]
-    lengths = np.array(model.doc_lengths)
-    sizes = (lengths + ALPHA * n_topics) @ model.doc_topic - ALPHA * len(lengths)
-    counts = model.topic_word * (sizes[:, None] + ETA * len(model.vocabulary))
+    _, seconds = timed(
+        lambda: model.fit(documents, iters=50, progress=False, keep_theta_draws=False)
+    )
 
     def transform(new):
         documents = token_lists(new)
         return timed(lambda: model.transform(documents))
 
-    return Peer(seconds, over_all_words(counts, model.vocabulary, corpus), transform)
+    return Peer(seconds, topica_topics(model, corpus), transform)
 
 
 def fit_sklearn(corpus, n_topics, threads):
@@ -105,12 +113,17 @@ def fit_sklearn(corpus, n_topics, threads):
     return Peer(seconds, model.components_, lambda new: timed(lambda: model.transform(new.counts)))
 
 
-def gensim_with(topics):
+def gensim_model(topics):
     """gensim's inference for new documents, given another fit's λ."""
     words = {i: str(i) for i in range(topics.shape[1])}
     model = gensim.models.LdaModel(None, len(topics), words, alpha=ALPHA, eta=ETA, random_state=0)
     model.state.sstats[:] = topics - ETA
     model.sync_state()
+    return model
+
+
+def gensim_with(topics):
+    model = gensim_model(topics)
 
     def transform(new):
         documents = list(gensim.matutils.Sparse2Corpus(new.counts, documents_columns=False))
