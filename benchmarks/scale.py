@@ -41,7 +41,8 @@ def one_stream(n_chunks):
     result, seconds = timed_fit(LDA(20, ALPHA, ETA), stream, OnlineVB())
     distances = np.abs(topics[:, None] - result.mean["topics"].values).sum(axis=2) / 2
     worst = distances[np.arange(20), best_match(-distances, np.zeros(20))].max()
-    peak, passes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3, len(result.history)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
+    passes = len(result.history)
     cells = f"{writing:.0f} s", f"{seconds:.1f} s", passes, f"{worst:.3f}", f"{peak:.0f} MB"
     row(f"{stream.n_observations:,}", *cells)
 

@@ -26,6 +26,10 @@ class Algorithm:
     client: Any = field(default=None, kw_only=True)  # Dask's, if the E-step is to run on shards
     interruption: Interruption = field(default_factory=Interruption, kw_only=True)
 
+    def __post_init__(self) -> None:
+        """Where a subclass lays the data out."""
+        self.n_observations: Any = len(self.data)  # an engine's `tol` is for each
+
     @staticmethod
     def defaults(model: Any, data: Any) -> dict[str, Any]:
         """Values for the engine's options that are left at None."""

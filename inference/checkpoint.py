@@ -126,7 +126,8 @@ def _digest(value: Any, depth: int = 0) -> str:
     if isinstance(value, Mapping):
         value = list(value.items())
     if callable(value) or isinstance(value, CodeType):
-        value, depth = _parts_of_code(value) if depth < _DEEPEST_CODE else [], depth + 1
+        value = _parts_of_code(value) if depth < _DEEPEST_CODE else []
+        depth = depth + 1
     if isinstance(value, list | tuple):
         content = " ".join(_digest(part, depth) for part in value).encode()
     elif isinstance(getattr(value, "shape", None), tuple):

@@ -33,10 +33,6 @@ def checked_algorithm(model: Any, data: Any, engine: Engine) -> Any:
     return algorithm
 
 
-def default_engine(model: Any, data: Any) -> Engine:
-    return resolve_name(registry.entry(model).default_engine)(model, data)
-
-
 def fit(
     model: Any,
     data: Any,
@@ -102,7 +98,7 @@ class Job:
                 data = data.weighted(weights)
             model = model.resolve(data)
         if engine is None:
-            engine = default_engine(model, data) if stream is None else OnlineVB()
+            engine = registry.default_engine(model, data) if stream is None else OnlineVB()
         algorithm = checked_algorithm(model, data, engine)
         if stream is not None and (weights is not None or not algorithm.takes_streams):
             raise ValueError("A stream is fitted by OnlineVB, and takes no weights")
@@ -125,12 +121,10 @@ class Job:
         client: Any = None,
         only: int | None = None,
     ) -> Any:
-        model, data, engine, fit_class = (
-            self.model,
-            self.data,
-            self.engine,
-            registry.fit_class(self.model),
-        )
+        model = self.model
+        data = self.data
+        engine = self.engine
+        fit_class = registry.fit_class(self.model)
         n_runs = getattr(engine, "chains", getattr(engine, "restarts", 1))
         in_shards = client is not None and n_runs == 1 and self.algorithm.takes_shards
         whole_runs = client is not None and not in_shards

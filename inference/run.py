@@ -53,7 +53,8 @@ class Posterior:
 
         def reorder(array: xr.DataArray) -> xr.DataArray:
             for name in {axis, f"next_{axis}"} & set(array.dims):
-                position, values = array.dims.index(name) - 1, np.empty_like(array.values)
+                position = array.dims.index(name) - 1
+                values = np.empty_like(array.values)
                 for chain, order in enumerate(orders):
                     values[chain] = array.values[chain][(slice(None),) * position + (order,)]
                 array = array.copy(data=values)
@@ -97,12 +98,15 @@ def point_estimate(
 
 def drawn_from_q(
     means: dict[str, np.ndarray],
-    draw: Callable[[], dict[str, np.ndarray]],
+    draw: Callable[[int], dict[str, np.ndarray]],
     axes: dict[str, tuple[str, ...]],
 ) -> Posterior:
-    """A variational posterior as its exact means, and draws that stand for its spread."""
-    draws = [draw() for _ in range(n_draws_from_q(sum(x.nbytes for x in means.values())))]
-    states = {name: (("draw", *axes[name]), [x[name] for x in draws]) for name in means}
+    """A variational posterior as its exact means, and draws that stand for its spread.
+
+    `draw(n)` gives arrays with a first axis of n draws.
+    """
+    draws = draw(n_draws_from_q(sum(x.nbytes for x in means.values())))
+    states = {name: (("draw", *axes[name]), draws[name]) for name in means}
     return Posterior(
         one_chain(**{name: (axes[name], x) for name, x in means.items()}), one_chain(**states)
     )

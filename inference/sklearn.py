@@ -37,7 +37,8 @@ class _Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
             seed = int(check_random_state(seed).randint(2**31))
         X = self._checked(X, reset=True)
         self.result_ = inner_fit(self._model(), X, self.engine, seed, self.threads)
-        self.n_iter_, self._n_features_out = len(self.result_.history), self.n_components
+        self.n_iter_ = len(self.result_.history)
+        self._n_features_out = self.n_components
         self._keep({name: np.array(x) for name, x in self.result_.mean.items()})
         return self
 
@@ -181,11 +182,9 @@ class _ForFactors(_ForTables):
         return np.asarray(Z) @ self.components_ + self.mean_
 
     def _keep(self, mean: dict[str, np.ndarray]) -> None:
-        self.components_, self.mean_, self.noise_variance_ = (
-            mean["loadings"].T,
-            mean["offset"],
-            mean["noise_variance"],
-        )
+        self.components_ = mean["loadings"].T
+        self.mean_ = mean["offset"]
+        self.noise_variance_ = mean["noise_variance"]
 
 
 class PPCA(_ForFactors):

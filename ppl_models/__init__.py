@@ -1,38 +1,8 @@
 """Latent-variable models as Pyro programs: what is assumed. `inference` has how it is computed."""
 
-from typing import TYPE_CHECKING
-
-from ppl_models._lazy import lazy_attributes
-
-if TYPE_CHECKING:
-    from ppl_models.completion import MatrixCompletion
-    from ppl_models.custom import PyroModel
-    from ppl_models.embedding import WordEmbedding
-    from ppl_models.factors import PPCA, FactorAnalysis
-    from ppl_models.gmm import GaussianMixture
-    from ppl_models.hmm import HMM
-    from ppl_models.lda import LDA
+import lazy_loader
 
 __version__ = "0.1.0"
-__all__ = [
-    "HMM",
-    "LDA",
-    "PPCA",
-    "FactorAnalysis",
-    "GaussianMixture",
-    "MatrixCompletion",
-    "PyroModel",
-    "WordEmbedding",
-]
-__getattr__, __dir__ = lazy_attributes(
-    __name__,
-    {
-        "factors": ["PPCA", "FactorAnalysis"],
-        "gmm": ["GaussianMixture"],
-        "lda": ["LDA"],
-        "custom": ["PyroModel"],
-        "hmm": ["HMM"],
-        "completion": ["MatrixCompletion"],
-        "embedding": ["WordEmbedding"],
-    },
-)
+
+# The names are in __init__.pyi. Each is imported on first use, since torch and Numba are slow to.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -22,6 +22,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ppl_models.base import Model
 from ppl_models.checks import real_number, set_fields, whole_number
 from ppl_models.data.ratings import Ratings
 from ppl_models.maths.normal_wishart import log_normal
@@ -32,7 +33,7 @@ POSITIVE = (*PRECISIONS, "noise_level")
 
 
 @dataclass(frozen=True)
-class MatrixCompletion:
+class MatrixCompletion(Model):
     """Each rating is an offset, two biases and a dot product, plus noise.
 
     mean, scale: the ratings' units. Default: their mean and standard deviation, or 1 if constant.
@@ -141,11 +142,9 @@ class MatrixCompletion:
         return Simulation(model.replicate(truth, cells, rng), truth, model)
 
     def tiny(self) -> Simulation:
-        """The smallest data worth testing a sampler on."""
         return self.simulate(4, 3, 0.7, seed=0)
 
     def draw_parameters(self, data: Ratings, rng: np.random.Generator) -> dict[str, np.ndarray]:
-        """From the prior of a resolved model, for data of this shape."""
         return self.parameters(self.draw_sites(data.shape, rng))
 
     def replicate(
@@ -163,7 +162,6 @@ class MatrixCompletion:
         return float(log_normal(data.values, fitted, parameters["noise_variance"][data.rows]).sum())
 
     def invariants(self, parameters: dict[str, np.ndarray], data: Ratings) -> dict[str, float]:
-        """A few numbers that no rotation changes, for `calibrate`."""
         return {
             "offset": float(parameters["offset"]),
             "first_rating": signal(parameters, data.rows[:1], data.columns[:1])[0],
@@ -231,15 +229,12 @@ class MatrixCompletion:
         )
 
     def prepare(self, data: Any) -> Ratings:
-        """The data as the checked container that engines take."""
         return Ratings.of(data)
 
     def memory(self, data: Ratings) -> float:
-        """About the least bytes that one run needs."""
         return 24.0 * self.rank * sum(data.shape)
 
     def resolve(self, data: Any) -> MatrixCompletion:
-        """A copy with every default made explicit for this data."""
         values = self.prepare(data).values
         if self.mean is not None and self.scale is not None:
             return self

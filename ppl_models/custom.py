@@ -145,7 +145,8 @@ class PyroModel:
         simulating: bool = False,
         summing: bool = False,
     ) -> Any:
-        sites, values = self.sites(data), {name: torch.tensor(x) for name, x in parameters.items()}
+        sites = self.sites(data)
+        values = {name: torch.tensor(x) for name, x in parameters.items()}
         learned = {name: values.pop(name) for name in sites.learned if name in values}
         program = poutine.uncondition(self.program) if simulating else self.program
         program = poutine.condition(program, values)

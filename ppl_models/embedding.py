@@ -21,6 +21,7 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
 
+from ppl_models.base import Model
 from ppl_models.checks import real_number, set_fields, whole_number
 from ppl_models.data.cooccurrences import Cooccurrences
 from ppl_models.data.corpus import Corpus
@@ -33,7 +34,7 @@ SITES = ("standard_vectors", "standard_context_vectors", "noise_precision")
 
 
 @dataclass(frozen=True)
-class WordEmbedding:
+class WordEmbedding(Model):
     """A word's vector, dotted with a context's, gives how strongly the two go together.
 
     window: how many tokens on each side of a word are its context, in a `Corpus`.
@@ -66,11 +67,9 @@ class WordEmbedding:
         from ppl_models.programs import row_plate
 
         data = self.prepare(data)
-        model, x, zeros = (
-            self.resolve(data),
-            self.weighted(data),
-            torch.zeros(self.dim, dtype=torch.float64),
-        )
+        model = self.resolve(data)
+        x = self.weighted(data)
+        zeros = torch.zeros(self.dim, dtype=torch.float64)
         sites = {
             "noise_precision": pyro.sample(
                 "noise_precision", Gamma(zeros[0] + self.noise_shape, self.noise_rate)
@@ -126,19 +125,18 @@ class WordEmbedding:
     ) -> Simulation:
         """Draw X itself, as `Cooccurrences` that are already weighted. An unset `scale` is 1."""
         shape = whole_number("n_words", n_words), whole_number("n_contexts", n_contexts or n_words)
-        model, rng = replace(self, scale=self.scale or 1.0), np.random.default_rng(seed)
+        model = replace(self, scale=self.scale or 1.0)
+        rng = np.random.default_rng(seed)
         names = pd.RangeIndex(shape[0], name="word"), pd.RangeIndex(shape[1], name="context")
         truth = model.draw_parameters(blank := Cooccurrences(csr_array(shape), *names), rng)
         return Simulation(model.replicate(truth, blank, rng), truth, model)
 
     def tiny(self) -> Simulation:
-        """The smallest data worth testing an engine on."""
         return self.simulate(self.dim + 4, seed=0)
 
     def draw_parameters(
         self, data: Cooccurrences, rng: np.random.Generator
     ) -> dict[str, np.ndarray]:
-        """From the prior of a resolved model, for data of this shape."""
         return self.parameters(self.draw_sites(data.shape, rng))
 
     def replicate(
@@ -163,7 +161,6 @@ class WordEmbedding:
     def invariants(
         self, parameters: dict[str, np.ndarray], data: Cooccurrences
     ) -> dict[str, float]:
-        """A few numbers that no rotation changes, for `calibrate`."""
         return {
             "first_cell": parameters["vectors"][0] @ parameters["context_vectors"][0],
             "vector_length": np.square(parameters["vectors"]).sum(),
@@ -201,17 +198,14 @@ class WordEmbedding:
         return mean, ((1 + mean**2) * normal.cdf(mean) + mean * normal.pdf(mean)) ** 0.5
 
     def prepare(self, data: Any) -> Cooccurrences:
-        """The data as the checked container that engines take."""
         if isinstance(data, Corpus):
             return Cooccurrences.from_corpus(data, self.window)
         return data if isinstance(data, Cooccurrences) else Cooccurrences.from_counts(data)
 
     def memory(self, data: Cooccurrences) -> float:
-        """About the least bytes that one run needs."""
         return 24.0 * self.dim * sum(data.shape)
 
     def resolve(self, data: Any) -> WordEmbedding:
-        """A copy with every default made explicit for this data."""
         data = self.prepare(data)
         if self.dim > min(data.shape):
             raise ValueError(

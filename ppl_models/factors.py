@@ -20,6 +20,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
+from ppl_models.base import Model
 from ppl_models.checks import flag, numbers, per_feature, real_number, set_fields, whole_number
 from ppl_models.data.table import Covariance, Table
 from ppl_models.maths.factor_step import FactorRows, Loadings
@@ -33,7 +34,7 @@ MOST_COVARIANCE_FEATURES = 2000  # wider tables are not summed up as a D x D mat
 
 
 @dataclass(frozen=True, kw_only=True)
-class FactorModel:
+class FactorModel(Model):
     """NaN is a missing cell.
 
     mean, scale: a number, or one for each feature. Default: the data's means and standard
@@ -67,10 +68,8 @@ class FactorModel:
         from ppl_models.programs import by_completeness, row_plate
 
         table = Table.of(data)
-        model, zeros = (
-            self.resolve(table),
-            torch.zeros(table.n_features, self.rank, dtype=torch.float64),
-        )
+        model = self.resolve(table)
+        zeros = torch.zeros(table.n_features, self.rank, dtype=torch.float64)
 
         sites, loading_sd = {}, zeros[0] + self.loading_sd
         if self.ard:
@@ -134,10 +133,8 @@ class FactorModel:
         from ppl_models.programs import row_plate
 
         table = Table.of(data)
-        model, zeros = (
-            self.resolve(table),
-            torch.zeros(table.n_features, self.rank, dtype=torch.float64),
-        )
+        model = self.resolve(table)
+        zeros = torch.zeros(table.n_features, self.rank, dtype=torch.float64)
         self._sample_parameters(table.n_features)
         encoder = pyro.param("encoder", zeros)
         spread = pyro.param("encoder_scale", zeros[0] + 0.5, constraint=constraints.positive)
@@ -164,13 +161,12 @@ class FactorModel:
         return Simulation(rows, truth, model)
 
     def tiny(self) -> Simulation:
-        """The smallest data worth testing a sampler on."""
         sized = any(isinstance(x, tuple) for x in (self.mean, self.scale))
         return self.simulate(2 * self.rank + 8, None if sized else self.rank + 2, seed=0)
 
     def draw_parameters(self, data: Any, rng: np.random.Generator) -> dict[str, np.ndarray]:
-        """From the prior of a resolved model."""
-        n_features, loading_sd = np.size(np.array(self.mean)), np.full(self.rank, self.loading_sd)
+        n_features = np.size(np.array(self.mean))
+        loading_sd = np.full(self.rank, self.loading_sd)
         if self.ard:
             loading_sd = rng.gamma(RELEVANCE_SHAPE, 1 / RELEVANCE_RATE, self.rank) ** -0.5
         sites = {
@@ -196,7 +192,6 @@ class FactorModel:
     def replicate(
         self, parameters: dict[str, np.ndarray], data: Table, rng: np.random.Generator
     ) -> Table:
-        """New data from these parameters, in the shape of `data`."""
         return data.with_values(self.draw_rows(parameters, len(data), rng)[0])
 
     def log_likelihood(self, parameters: dict[str, np.ndarray], data: Table) -> float:
@@ -209,7 +204,6 @@ class FactorModel:
         )
 
     def invariants(self, parameters: dict[str, np.ndarray], data: Table) -> dict[str, float]:
-        """A few numbers that no rotation changes, for `calibrate`."""
         loadings = parameters["loadings"]
         return {
             "first_offset": parameters["offset"][0],
@@ -219,7 +213,6 @@ class FactorModel:
         }
 
     def prepare(self, data: Any) -> Table | Covariance:
-        """The data as the checked container that engines take."""
         data = data if isinstance(data, Covariance) else Table.of(data)
         if self.rank > data.n_features:
             raise ValueError(
@@ -228,11 +221,9 @@ class FactorModel:
         return data
 
     def memory(self, data: Table | Covariance) -> float:
-        """About the least bytes that one run needs."""
         return 24.0 * data.n_features * self.rank * (1 if data.complete else self.rank)
 
     def resolve(self, data: Any) -> Self:
-        """A copy with every default made explicit for this data."""
         data = self.prepare(data)
         if self.mean is not None and self.scale is not None:
             return self._with_defaults(np.zeros(data.n_features), np.ones(data.n_features))

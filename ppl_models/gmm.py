@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ppl_models.base import Model
 from ppl_models.checks import numbers, per_feature, real_number, set_fields, whole_number
 from ppl_models.data.table import Table
 from ppl_models.maths.mixture_step import MixtureRows
@@ -42,7 +43,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class GaussianMixture:
+class GaussianMixture(Model):
     """Each row comes from one of several Gaussians. NaN is a missing cell.
 
     covariance: "full"; "tied", one for all components; "diagonal"; or "spherical".
@@ -138,11 +139,9 @@ class GaussianMixture:
         return Simulation(rows, truth, model)
 
     def tiny(self) -> Simulation:
-        """The smallest data worth testing a sampler on."""
         return self.simulate(8, seed=0)
 
     def draw_parameters(self, data: Any, rng: np.random.Generator) -> dict[str, np.ndarray]:
-        """From the prior of a resolved model."""
         weights = draw_dirichlet(rng, np.full(self.n_components, self.concentration))
         means, blocks = self.prior().draw(rng)
         return {"weights": weights, "means": means, "covariances": to_matrices(blocks)}
@@ -158,7 +157,6 @@ class GaussianMixture:
     def replicate(
         self, parameters: dict[str, np.ndarray], data: Table, rng: np.random.Generator
     ) -> Table:
-        """New data from these parameters, in the shape of `data`."""
         return data.with_values(self.draw_rows(parameters, len(data), rng)[0])
 
     def log_likelihood(self, parameters: dict[str, np.ndarray], data: Table) -> float:
@@ -167,7 +165,6 @@ class GaussianMixture:
         return MixtureRows(data.values, data.row_weights).e_step(components, Workers(1))[1]
 
     def invariants(self, parameters: dict[str, np.ndarray], data: Table) -> dict[str, float]:
-        """A few numbers that no relabelling changes, for `calibrate`."""
         weights, means = parameters["weights"], parameters["means"]
         return {
             "largest_weight": weights.max(),
@@ -177,16 +174,13 @@ class GaussianMixture:
         }
 
     def prepare(self, data: Any) -> Table:
-        """The data as the checked container that engines take."""
         return Table.of(data).dense()
 
     def memory(self, data: Table) -> float:
-        """About the least bytes that one run needs."""
         block = data.n_features if self.covariance in ("full", "tied") else 1
         return 48.0 * self.n_components * data.n_features * block
 
     def resolve(self, data: Any) -> GaussianMixture:
-        """A copy with every default made explicit for this data."""
         table = self.prepare(data)
         if self.mean is None or self.scale is None:
             return self.with_moments(*table.usual_moments)
@@ -194,7 +188,9 @@ class GaussianMixture:
 
     def prior(self) -> NormalWishart:
         """The components' prior, of a resolved model."""
-        mean, scale, ones = np.array(self.mean), np.array(self.scale), np.ones(self.n_components)
+        mean = np.array(self.mean)
+        scale = np.array(self.scale)
+        ones = np.ones(self.n_components)
         if self.covariance == "spherical":
             scale = np.full_like(scale, scale.mean())
         p = block_size(self.covariance, len(mean))

@@ -19,6 +19,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ppl_models.base import Model
 from ppl_models.checks import numbers, per_feature, real_number, set_fields, whole_number
 from ppl_models.data.sequences import Sequences
 from ppl_models.emissions.base import Emission, Parameters
@@ -45,7 +46,7 @@ _OPTIONS = {
 
 
 @dataclass(frozen=True)
-class HMM:
+class HMM(Model):
     """A hidden state moves from step to step, and emits each observation. NaN or None is a gap.
 
     emission: "gaussian", "poisson" or "categorical".
@@ -87,7 +88,8 @@ class HMM:
         from ppl_models.programs import pick, row_plate
 
         whole = self.prepare(data)
-        prior, data = self.resolve(whole).prior(), whole if batch is None else whole.select(batch)
+        prior = self.resolve(whole).prior()
+        data = whole if batch is None else whole.select(batch)
         counts = torch.tensor(np.where(prior.moves.allowed, prior.moves.concentration, 1.0))
         first, rest = self._move_sites()
 
@@ -135,7 +137,8 @@ class HMM:
         def sample(name: str) -> Tensor:
             return sample_normal(name, lambda: start()[name], self.support(name), event_dim=1)
 
-        (first, rest), states = self._move_sites(), pyro.plate("state", self.n_states, dim=-1)
+        first, rest = self._move_sites()
+        states = pyro.plate("state", self.n_states, dim=-1)
         sites = {first: sample(first)}
         with states:
             sites[rest] = sample(rest)
@@ -143,9 +146,11 @@ class HMM:
         if marginal:
             return
 
-        data, log_moves = whole if batch is None else whole.select(batch), self.log_moves(sites)
+        data = whole if batch is None else whole.select(batch)
+        log_moves = self.log_moves(sites)
         densities = prior.emission.log_densities(sites, torch.tensor(data.values))
-        filtered, into = log_filter(data, log_moves, densities), log_moves[..., 1:, :].mT.detach()
+        filtered = log_filter(data, log_moves, densities)
+        into = log_moves[..., 1:, :].mT.detach()
         with row_plate("sequence", len(whole), batch):
             state = torch.zeros(len(data), dtype=torch.long)
             for t in reversed(range(data.lengths.max())):  # backward sampling
@@ -185,11 +190,9 @@ class HMM:
         )
 
     def tiny(self) -> Simulation:
-        """The smallest data worth testing a sampler on."""
         return self.simulate([4, 4], seed=0)
 
     def draw_parameters(self, data: Any, rng: np.random.Generator) -> Parameters:
-        """From the prior of a resolved model."""
         return as_matrices(split_moves(self.prior().draw(rng)))
 
     def draw_steps(
@@ -203,7 +206,6 @@ class HMM:
     def replicate(
         self, parameters: Parameters, data: Sequences, rng: np.random.Generator
     ) -> Sequences:
-        """New data from these parameters, in the shape of `data`."""
         values, states = self.draw_steps(parameters, data.starts, rng)
         known = None if data.states is None else np.where(data.states < 0, -1, states)
         return replace(data, steps=data.steps.with_values(values), states=known, past=None)
@@ -214,7 +216,6 @@ class HMM:
         return float(steps.fill(steps.trellis(), terms).score(terms.log_moves).sum())
 
     def invariants(self, parameters: Parameters, data: Sequences) -> dict[str, float]:
-        """A few numbers that no relabelling changes, for `calibrate`."""
         first = parameters[next(iter(self.prior().emission.axes))][:, 0]
         result = {
             "staying": parameters["transitions"].trace(),
@@ -226,7 +227,6 @@ class HMM:
         return result
 
     def prepare(self, data: Any) -> Sequences:
-        """The data as the checked container that engines take."""
         data = Sequences.of(data)
         if self.emission == "categorical":
             data = data.in_alphabet(self.symbols)
@@ -243,11 +243,9 @@ class HMM:
         return data
 
     def memory(self, data: Sequences) -> float:
-        """About the least bytes that one run needs."""
         return 16.0 * self.n_states * (data.n_steps + 3 * self.n_states)
 
     def resolve(self, data: Any) -> HMM:
-        """A copy with every default made explicit for this data."""
         data = self.prepare(data)
         if len(data) == data.n_steps > 1:
             raise ValueError(
@@ -322,6 +320,12 @@ class HMM:
         free = np.where(prior.moves.allowed, parameters["moves"].clip(1e-12) * total, 1)
         free /= free.sum(axis=1, keepdims=True)
         return {first: free[0], rest: free[1:]} | prior.emission.to_sites(parameters)
+
+    def from_sites(self, sites: dict[str, Tensor]) -> Parameters:
+        """The reverse of `to_sites`."""
+        return {"moves": self.log_moves(sites).exp().numpy()} | self.prior().emission.from_sites(
+            sites
+        )
 
     def __post_init__(self) -> None:
         if self.emission not in _OPTIONS:

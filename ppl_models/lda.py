@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ppl_models.base import Model
 from ppl_models.checks import flag, numbers, set_fields, whole_number
 from ppl_models.data import Corpus
 from ppl_models.maths.admixture import Rows, document_factors, expected_counts, word_factors
@@ -32,7 +33,7 @@ MOST_TOPICS = 10_000
 
 
 @dataclass(frozen=True)
-class LDA:
+class LDA(Model):
     """Each document mixes topics, and each topic is a distribution over words.
 
     n_topics: K.
@@ -132,10 +133,8 @@ class LDA:
             pyro.sample("topics", Dirichlet(concentration))
 
         with row_plate("document", len(corpus), batch) as rows:
-            documents, prior = (
-                Rows.of(corpus.counts[rows.numpy(force=True)]),
-                alpha.numpy(force=True),
-            )
+            documents = Rows.of(corpus.counts[rows.numpy(force=True)])
+            prior = alpha.numpy(force=True)
             with Workers(torch.get_num_threads()) as workers:
                 beta = word_factors(concentration.numpy(force=True).T, workers)
                 theta = document_factors(documents, beta, prior, workers)
@@ -171,7 +170,8 @@ class LDA:
             sized: list[Any] = [vocabulary, None if topics is None else topics[0], self.eta]
             n_words = next((np.size(values) for values in sized if np.ndim(values)), 100)
         blank = Corpus.from_counts(np.zeros((1, whole_number("n_words", n_words))), vocabulary)
-        model, rng = self._with_defaults(n_words, len(documents)), np.random.default_rng(seed)
+        model = self._with_defaults(n_words, len(documents))
+        rng = np.random.default_rng(seed)
         truth = _draw_parameters(model._priors(blank), n_documents, rng)
         if topics is not None:
             truth["topics"] = self.checked_topics("topics", topics, n_words)
@@ -181,7 +181,6 @@ class LDA:
         )
 
     def tiny(self) -> Simulation:
-        """The smallest data worth testing a sampler on."""
         seeds: Any = self.seed_words or ()
         vocabulary = sorted({word for words in seeds for word in words}) or None
         n_words = len(self.eta) if isinstance(self.eta, tuple) else 5
@@ -192,13 +191,11 @@ class LDA:
         )
 
     def draw_parameters(self, data: Corpus, rng: np.random.Generator) -> dict[str, np.ndarray]:
-        """From the prior of a resolved model, for data of this shape."""
         return _draw_parameters(self.priors(data), len(data), rng)
 
     def replicate(
         self, parameters: dict[str, np.ndarray], data: Corpus, rng: np.random.Generator
     ) -> Corpus:
-        """New data from these parameters, in the shape of `data`."""
         documents = np.repeat(np.arange(len(data)), data.lengths)
         corpus = Corpus.from_sequence(
             documents, _draw_words(parameters, documents, rng)[0], len(data), data.vocabulary
@@ -219,7 +216,6 @@ class LDA:
         return float(self.log_likelihoods(parameters, data).sum())
 
     def invariants(self, parameters: dict[str, np.ndarray], data: Corpus) -> dict[str, float]:
-        """A few numbers that no relabelling changes, for `calibrate`."""
         topics, proportions = parameters["topics"], parameters["proportions"]
         return {
             "topic_concentration": np.square(topics).sum(),
@@ -229,18 +225,15 @@ class LDA:
         } | {name: parameters[name].sum() for name in ("alpha", "eta") if name in parameters}
 
     def prepare(self, data: Any) -> Corpus:
-        """The data as the checked container that engines take."""
         corpus = Corpus.of(data)
         if corpus.n_tokens == 0:
             raise ValueError(f"The corpus is empty: no document has a word.\n{corpus}")
         return corpus
 
     def memory(self, data: Corpus) -> float:
-        """About the least bytes that one run needs."""
         return 24.0 * self.n_topics * (data.n_words + len(data))
 
     def resolve(self, data: Any) -> LDA:
-        """A copy with every default made explicit for this data."""
         corpus = self.prepare(data)
         resolved = self._with_defaults(corpus.n_words, corpus.n_tokens)
         resolved._priors(corpus)  # fails now if η or the seed words do not fit the vocabulary

@@ -4,9 +4,12 @@ from types import MappingProxyType
 import numpy as np
 import pandas as pd
 import pytest
+import regex
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from scipy import sparse
 
-from ppl_models.data import Corpus, examples
+from ppl_models.data import Corpus, Tokenizer, examples
 
 
 def words_of(corpus):
@@ -169,3 +172,13 @@ def test_any_mapping_is_a_vocabulary():
 def test_counts_cannot_be_edited_in_place():
     with pytest.raises(ValueError, match="read-only"):
         Corpus.from_counts([[1, 2]]).counts.data[:] = 1
+
+
+@given(st.lists(st.text("ab1 2.,'’_-\n\t\u00a0é\u0301क\u094d\u200d中·²", max_size=30), min_size=1))
+@settings(deadline=None)
+def test_cutting_texts_first_finds_the_same_tokens(texts):
+    tokenizer = Tokenizer()
+    tokens, codes, lengths = tokenizer.split(texts)
+    expected = [regex.findall(tokenizer.pattern, tokenizer.normalise(text)) for text in texts]
+    assert lengths.tolist() == list(map(len, expected))
+    assert [tokens[code] for code in codes] == [token for own in expected for token in own]

@@ -225,9 +225,9 @@ def test_the_e_step_equals_its_slow_twin(p):
     scatter = np.einsum("nk,nkij->kij", w, extra + gaps[..., None] * gaps[..., None, :])
     np.testing.assert_allclose(moments.scatter, to_blocks(scatter, p), atol=1e-9)
 
-    densities, found, (mean, variance) = MixtureRows(rows, np.ones(400)).posterior(
-        components, Workers(1)
-    )
+    laid_out = MixtureRows(rows, np.ones(400))
+    densities, found, _ = laid_out.posterior(components, Workers(1))
+    mean, variance = laid_out.posterior(components, Workers(1), "cells").imputed.swapaxes(0, 1)
     missing, incomplete = np.isnan(rows), np.isnan(rows).any(axis=1)
     expected = np.einsum("nk,nkd->nd", r, filled)
     spread = np.einsum(

@@ -1,5 +1,8 @@
 """Matrix completion. Quality is minus the held-out root mean squared error."""
 
+import io
+from contextlib import redirect_stderr
+
 import myfm
 import numpy as np
 import pandas as pd
@@ -40,7 +43,10 @@ def run(section, every_call, table, k):
 
         def call():
             model = kind(k, random_seed=0)
-            model.fit(x, np.array(train["rating"]), callback=lambda *_: (False, None), **options)
+            with redirect_stderr(io.StringIO()):  # its progress bar
+                model.fit(
+                    x, np.array(train["rating"]), callback=lambda *_: (False, None), **options
+                )
             return model
 
         return Entry("myFM", call, lambda model: rate(model.predict(held_out)), setting=n)
@@ -62,6 +68,7 @@ def run(section, every_call, table, k):
         lambda fit: rate(fit.predict(test["user"], test["item"])["mean"]),
     )
     ours, peer = case.fit(None, *samplers, svd)
+    sampler = peer if peer.name == "myFM" else samplers[0]
     case.fit(Gibbs(1, 5, SWEEPS - 5), samplers[0])
     if every_call:
         variational = factorisation_machine(myfm.VariationalFMRegressor, 50)
@@ -70,27 +77,24 @@ def run(section, every_call, table, k):
     if len(table) < 1000:
         case.fit(NUTS(1, 20, 20))
 
-    result, fitted = ours.outcome.value, samplers[0].outcome.value
-    case.query(
-        "`predict`",
-        lambda: result.predict(test["user"], test["item"]),
-        myFM=lambda: fitted.predict(held_out),
-        Surprise=lambda: estimates(svd.outcome.value, pairs),
+    result, fitted = ours.outcome.value, sampler.outcome.value
+    section.race(
+        Entry("`predict`", lambda: result.predict(test["user"], test["item"])["mean"], rate),
+        Entry("myFM", lambda: fitted.predict(held_out), rate),
+        Entry("Surprise", lambda: estimates(svd.outcome.value, pairs), rate),
     )
     unrated = pd.DataFrame({"user": 5, "item": ids.categories_[1]})
-    every = unrated.to_numpy().tolist()
     case.query(
         "`recommend`",
         lambda: result.recommend(5),
         myFM=lambda: fitted.predict(ids.transform(unrated)).argsort(),
-        Surprise=lambda: sorted(estimates(svd.outcome.value, every)),
     )
     if not every_call:
         return
     case.query("`score`", lambda: result.score(test))
     case.query("`transform`", lambda: result.transform(test))
     table.to_csv(path := SCRATCH / "ratings.csv", index=False)
-    reader = surprise.Reader("user item rating", ",", skip_lines=1)
+    reader = surprise.Reader(sep=",", skip_lines=1)
     case.query(
         "`Ratings.read`",
         lambda: Ratings.read(path),
@@ -99,4 +103,4 @@ def run(section, every_call, table, k):
     )
     case.around(result, "myFM", fitted)
     case.sampled(result)
-    case.command("ratings", path, "--rank", k, peer if peer.name == "myFM" else samplers[0])
+    case.command("ratings", path, "--rank", k, sampler)

@@ -1,5 +1,7 @@
 """The `ppl-models` command. Results go to standard output, and progress to standard error."""
 
+import atexit
+import gc
 import io
 import sys
 
@@ -19,7 +21,8 @@ fit_app = typer.Typer(help="Fit a model to a file.", no_args_is_help=True)
 compare_app = typer.Typer(help="Compare engines on held-out data.", no_args_is_help=True)
 app.add_typer(fit_app, name="fit")
 app.add_typer(compare_app, name="compare")
-for job, engines in models.ENGINES.items():
+for model, job in models.JOBS.items():
+    engines = ", ".join(common.engine_names(model))
     fit_app.command(job.__name__, help=f"Fit {job.__doc__}.")(
         common.command(job, common.fit, f"{engines}. By default, the best suited.")
     )
@@ -41,6 +44,9 @@ def show(file: SavedFit) -> None:
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe on Windows cannot carry every word
         sys.stdout.reconfigure(errors="backslashreplace")
+    # Imports make a great many objects, which collections would walk over and over.
+    gc.set_threshold(1_000_000)
+    atexit.register(gc.freeze)
     try:
         app(prog_name="ppl-models")
     except (

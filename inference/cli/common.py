@@ -7,6 +7,9 @@ from typing import Annotated, Any, NamedTuple
 
 from typer import Argument, Exit, Option
 
+import inference
+from inference import registry
+
 SavedFit = Annotated[Path, Argument(help="A file written by `fit --out`.")]
 Seed = Annotated[int | None, Option(help="Fixes the result. By default one is drawn, and printed.")]
 Threads = Annotated[int | None, Option(help="Cores to use. By default, all.")]
@@ -16,19 +19,22 @@ Encoding = Annotated[str, Option(help="The encoding of the text.")]
 TestShare = Annotated[float, Option(help="The share of the data to hold out.")]
 
 
+def engine_names(model: str) -> dict[str, str]:
+    """Each of a model's engines, under its name on the command line."""
+    names = registry.MODELS[model].algorithms
+    return {name.lower().replace("variationalem", "vem"): name for name in names}
+
+
 def engine_named(model: Any, name: str) -> Any:
     """An engine with its default options, from a name like gibbs or variational-em."""
-    from inference import engines, registry
-
-    choices = {choice.lower(): choice for choice in registry.entry(model).algorithms}
-    key = name.lower().replace("-", "").replace("_", "")
-    key = "variationalem" if key == "vem" else key
+    choices = engine_names(registry.name(model))
+    key = name.lower().replace("-", "").replace("_", "").replace("variationalem", "vem")
     if key not in choices:
         raise ValueError(
             f"There is no engine {name!r} for {registry.name(model)}. Choose among "
-            + ", ".join(choices).replace("variationalem", "vem")
+            + ", ".join(choices)
         )
-    return getattr(engines, choices[key])()
+    return getattr(inference, choices[key])()
 
 
 class Job(NamedTuple):
@@ -50,8 +56,6 @@ def fit(
     threads: Threads = None,
     quiet: Quiet = False,
 ) -> None:
-    import inference
-
     chosen = None if engine is None else engine_named(job.model, engine)
     check_out(out, file)
     if checkpoint is not None and out is not None and checkpoint.resolve() == out.resolve():
@@ -85,15 +89,13 @@ def compare(
     threads: Threads = None,
     quiet: Quiet = False,
 ) -> None:
-    import inference
-
-    engines = [engine_named(job.model, name) for name in engine or []]
+    chosen = [engine_named(job.model, name) for name in engine or []]
     check_out(report, file)
     data = job.model.prepare(job.read())
     result = inference.compare(
         job.model,
         data,
-        engines or None,
+        chosen or None,
         test,
         seed=seed,
         seeds=seeds,
@@ -111,7 +113,8 @@ def command(
     job: Callable[..., Job], action: Callable[..., None], engine_help: str
 ) -> Callable[..., None]:
     """A command with the options of a model and then those of `fit` or `compare`."""
-    own, (_, _, engine, *shared) = signature(job).parameters, signature(action).parameters.values()
+    own = signature(job).parameters
+    _, _, engine, *shared = signature(action).parameters.values()
     engine = engine.replace(annotation=Annotated[engine.annotation, Option(help=engine_help)])
 
     def run(**options: Any) -> None:

@@ -160,14 +160,14 @@ def embedding(
     )
 
 
-ENGINES: dict[Any, str] = {
-    lda: "gibbs, vem, svi, cvb0, onlinevb or nuts",
-    gmm: "em, vem, gibbs, svi, onlinevb or nuts",
-    ppca: "closedform, em, vem, gibbs, svi or nuts",
-    fa: "em, vem, gibbs, svi or nuts",
-    hmm: "em, vem, gibbs, svi or nuts",
-    ratings: "gibbs, vem, svi or nuts",
-    embedding: "closedform or svi",
+JOBS: dict[str, Any] = {
+    "LDA": lda,
+    "GaussianMixture": gmm,
+    "PPCA": ppca,
+    "FactorAnalysis": fa,
+    "HMM": hmm,
+    "MatrixCompletion": ratings,
+    "WordEmbedding": embedding,
 }
 
 

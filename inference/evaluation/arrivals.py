@@ -167,17 +167,13 @@ class StepArrivals(Arrivals):
     """
 
     def __init__(self, model: HMM | GaussianMixture, data: Any) -> None:
-        self.kind, self.independent, self.workers = (
-            model.covariance,
-            isinstance(model, GaussianMixture),
-            Workers(1),
-        )
+        self.kind = model.covariance
+        self.independent = isinstance(model, GaussianMixture)
+        self.workers = Workers(1)
         if isinstance(model, GaussianMixture):
             weights = DirichletRows(np.full((1, model.n_components), model.concentration))
-            self.prior, order = (
-                Conjugate(weights, Gaussian(model.prior())),
-                np.random.default_rng(0).permutation(len(data)),
-            )
+            self.prior = Conjugate(weights, Gaussian(model.prior()))
+            order = np.random.default_rng(0).permutation(len(data))
             data = Sequences(data.select(order), np.array([0, len(data)]))
         else:
             self.prior = model.prior()

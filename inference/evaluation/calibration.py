@@ -114,7 +114,8 @@ def calibrate(
 
 def _ranks(setting: Any, seed: np.random.SeedSequence) -> tuple[dict[str, int], int]:
     """The truth's ranks in one replicate, and the number of draws."""
-    (model, like, engine, quantities, threads), rng = setting, np.random.default_rng(seed)
+    model, like, engine, quantities, threads = setting
+    rng = np.random.default_rng(seed)
     truth, measure = model.draw_parameters(like, rng), _measure(model, quantities)
     data = model.replicate(truth, like, rng)
     result = inner_fit(model, data, engine, int(rng.integers(2**32)), threads)
@@ -147,11 +148,9 @@ def geweke(
     """
     engine, rng = engine or Gibbs(), np.random.default_rng(checked_seed(seed))
     model, like = _fixed(model, like)
-    algorithm, measure, workers = (
-        checked_algorithm(model, like, engine),
-        _measure(model, quantities),
-        Workers(1),
-    )
+    algorithm = checked_algorithm(model, like, engine)
+    measure = _measure(model, quantities)
+    workers = Workers(1)
     if not hasattr(algorithm, "state_given") or not isinstance(engine, Gibbs | CustomGibbs):
         raise ValueError(
             f"geweke tests the sweep of Gibbs or CustomGibbs. For {engine.name}, use calibrate"
@@ -261,10 +260,8 @@ def _verdict(table: pd.DataFrame, level: float, model: Any, size: str) -> Verdic
     table = table.assign(
         adjusted=(ordered * np.arange(len(table), 0, -1)).cummax().clip(upper=1)
     ).rename_axis("quantity")
-    shifted, failed = (
-        table["bias"].abs() > table["overconfidence"].abs(),
-        ~(table["adjusted"] > level),
-    )
+    shifted = table["bias"].abs() > table["overconfidence"].abs()
+    failed = ~(table["adjusted"] > level)
     table["finding"] = np.select(
         [~failed, shifted & (table["bias"] > 0), shifted, table["overconfidence"] > 0],
         ["ok", "too high", "too low", "too narrow"],

@@ -94,10 +94,8 @@ class Comparison:
         """What the table shows, in plain words."""
         table = self.table.loc[list(self.fits)]
         reach = stats.t.ppf(0.975, max(self.table.attrs["n_units"] - 1, 1))
-        best, tied = (
-            table["score"].idxmax(),
-            table[-table["difference"] <= reach * table["difference_se"]],
-        )
+        best = table["score"].idxmax()
+        tied = table[-table["difference"] <= reach * table["difference_se"]]
         remarks = []
         if len(table) > 1:
             remarks.append(f"{best} predicts best.")

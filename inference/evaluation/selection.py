@@ -11,14 +11,12 @@ import pandas as pd
 from inference import registry
 from inference.engines import EM, Engine, Sampler
 from inference.evaluation.scores import as_text, score_table
-from inference.fitting import checked_seed, default_engine, inner_fit
+from inference.fitting import checked_seed, inner_fit
 from inference.results.arviz_adapter import leave_one_out
 from inference.run import progress_bar
 from ppl_models.checks import whole_number
 from ppl_models.data import Sequences
 from ppl_models.simulation import Simulation
-
-_SIZES = ("n_topics", "n_components", "n_factors", "n_states", "rank", "dim")
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -77,10 +75,8 @@ def select(
     test: held-out data, or a share to hold out, in place of the folds.
     """
     option, models = _candidates(model, sizes)
-    seed, data = (
-        checked_seed(seed),
-        model.prepare(data.data if isinstance(data, Simulation) else data),
-    )
+    seed = checked_seed(seed)
+    data = model.prepare(data.data if isinstance(data, Simulation) else data)
     if test is None:
         splits = _folds(data, whole_number("folds", folds, 2), seed)
     else:
@@ -95,7 +91,8 @@ def select(
             return inner_fit(candidate, part, own, seed, threads)
 
         for size, candidate in models.items():
-            own, parts = engine or default_engine(candidate.resolve(data), data), []
+            own = engine or registry.default_engine(candidate.resolve(data), data)
+            parts = []
             own = replace(own, chains=1) if engine is None and isinstance(own, Sampler) else own
             for train, held_out in splits:
                 parts.append(fitted(candidate, train, own).score_terms(held_out, threads=threads))
@@ -126,11 +123,15 @@ def select(
 
 def _candidates(model: Any, sizes: dict[str, Any]) -> tuple[str, dict[int, Any]]:
     registry.entry(model)
-    option = next((field.name for field in fields(model) if field.name in _SIZES), None)
-    if option is None:
+    option = next(field.name for field in fields(model) if not field.kw_only)
+    if not isinstance(getattr(model, option), int):
         raise TypeError(f"{registry.name(model)} has no size to select")
     values = next(iter(sizes.values()), None)
-    if len(sizes) != 1 or not set(sizes) <= set(_SIZES) or not isinstance(values, Iterable):
+    if (
+        len(sizes) != 1
+        or not set(sizes) <= {option, "n_components"}
+        or not isinstance(values, Iterable)
+    ):
         raise TypeError(
             f"Give the sizes to try, as in select(model, data, {option}=[2, 3, 4]), not {sizes}"
         )

@@ -60,10 +60,8 @@ class TopicPath:
         return self.priors.log_joint(*self._counts(z))
 
     def anneal(self, n_steps: int, truth: Any, rng: np.random.Generator) -> float:
-        priors, schedule = (
-            self.priors,
-            np.linspace(*(0, 1) if truth is None else (1, 0), n_steps + 1),
-        )
+        priors = self.priors
+        schedule = np.linspace(*(0, 1) if truth is None else (1, 0), n_steps + 1)
         if truth is None:
             proportions = draw_dirichlet(rng, np.tile(priors.alpha, (len(self.corpus), 1)))
             z = draw_from_rows(rng, proportions, self.tokens[0]).astype(np.int64)
@@ -71,7 +69,8 @@ class TopicPath:
             z = truth["assignments"].astype(np.int64)
         n_dk, n_wk = self._counts(z)
         counts = n_dk + priors.alpha, n_wk + priors.words, n_wk.sum(axis=0) + priors.word_totals
-        start, scratch = log_marginal(n_wk, priors.words, axis=0), np.empty((2, self.n_labels))
+        start = log_marginal(n_wk, priors.words, axis=0)
+        scratch = np.empty((2, self.n_labels))
         return _tempered_sweeps(self.tokens, z, counts, schedule, start, draw_key(rng), scratch)  # type: ignore[arg-type]
 
     def _counts(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -17,6 +17,7 @@ from inference.results.factor_posterior import point_posterior
 from inference.run import Outcome, Posterior, Run, history_table
 from ppl_models.data.table import Covariance, Table
 from ppl_models.factors import MOST_COVARIANCE_FEATURES, PPCA, has_covariance
+from ppl_models.maths.library_threads import library_threads
 from ppl_models.maths.normal_wishart import LOG_2PI
 
 
@@ -36,11 +37,9 @@ class PrincipalAxes(Algorithm):
         return None if data.complete else "there is no closed form with missing cells. Use EM()"
 
     def solve(self) -> tuple[Posterior, float]:
-        (mean, variances), rank, n_features = (
-            self.data.moments,
-            self.model.rank,
-            self.data.n_features,
-        )
+        mean, variances = self.data.moments
+        rank = self.model.rank
+        n_features = self.data.n_features
         values, vectors = self._leading_eigenpairs()
         discarded = max(variances.sum() - values.sum(), 0)
         floor = self.model.noise_floor * np.square(np.array(self.model.scale)[0])
@@ -105,7 +104,7 @@ def _largest(matrix: np.ndarray, n: int) -> tuple[np.ndarray, np.ndarray]:
     if size < max(300, 10 * n) or matrix.trace() == 0:
         return eigh(matrix, subset_by_index=(size - n, size - 1))
     unit = matrix.trace() / size  # its test of convergence is not free of scale
-    values, vectors = eigsh(
-        matrix / unit, n, which="LA", v0=np.random.default_rng(0).normal(size=size)
-    )
+    start = np.random.default_rng(0).normal(size=size)
+    with library_threads(1):  # SciPy has a BLAS of its own, whose threads would fight NumPy's
+        values, vectors = eigsh(matrix / unit, n, which="LA", v0=start, tol=1e-13)
     return values * unit, vectors

@@ -35,20 +35,20 @@ class TruncatedSVD(Algorithm):
     def refusal(model: WordEmbedding, data: Cooccurrences) -> str | None:
         return "sparse vectors have no closed form. Use SVI()" if model.sparsity else None
 
+    def __post_init__(self) -> None:
+        self.n_observations = self.data.shape[0] * self.data.shape[1]
+
     @cached_property
     def x(self) -> SparseProducts:
         x = self.model.weighted(self.data)
         x.threads = self.workers.threads
         return x
 
-    @property
-    def n_observations(self) -> int:
-        return self.data.shape[0] * self.data.shape[1]
-
     def factorise(self) -> dict[str, Any]:
         # Small matrices are solved to rounding. In large ones the last directions nearly tie, and
         # are left rough; then float32 is enough, except for the wide range of raw counts.
-        tolerance, x = np.clip((self.x.matrix.nnz * self.model.dim / 1e9) ** 2, 1e-13, 2e-3), self.x
+        tolerance = np.clip((self.x.matrix.nnz * self.model.dim / 1e9) ** 2, 1e-13, 2e-3)
+        x = self.x
         if tolerance > 1e-4 and self.model.weighting != "counts" and not self.data.is_weighted:
             x = SparseProducts(x.matrix, x.threads, np.float32)
         left, values, right = leading_singular(

@@ -11,15 +11,10 @@ import numpy as np
 import pyro
 import torch
 
-from inference.engines import NUTS, Engine
 from inference.gibbs.driver import Recorder, sample
 from inference.run import Outcome, Posterior, Run
 from ppl_models.isolation import isolated_pyro
 from ppl_models.maths.workers import Workers
-
-
-def default_engine(model: Any, data: Any) -> Engine:
-    return NUTS()
 
 
 class Sites(Protocol):

@@ -19,7 +19,6 @@ from typing import Any
 
 import numpy as np
 
-from inference.engines import Engine, Gibbs
 from inference.starts.completion import ITEMS, USERS, CompletionProblem, Point
 from ppl_models.completion import MatrixCompletion
 from ppl_models.data.ratings import Ratings
@@ -27,11 +26,6 @@ from ppl_models.maths.linear import whiteners
 from ppl_models.maths.normal_wishart import LOG_2PI
 
 _PILOT_SWEEPS = 30
-
-
-def default_engine(model: MatrixCompletion, data: Ratings) -> Engine:
-    """It predicts best, and its intervals hold."""
-    return Gibbs()
 
 
 @dataclass

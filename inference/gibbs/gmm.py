@@ -120,10 +120,8 @@ class CollapsedGibbs(MixtureProblem):
 
     def _draw_parameters(self, state: State, rng: np.random.Generator) -> float:
         """And then the missing cells. Returns the log joint of the assignments."""
-        posterior, sizes = (
-            self.conditional(state.clusters),
-            state.clusters.sizes.astype(np.float64),
-        )
+        posterior = self.conditional(state.clusters)
+        sizes = state.clusters.sizes.astype(np.float64)
         draw = Parameters(
             draw_dirichlet(rng, self.model.concentration + sizes), *posterior.draw(rng)
         )

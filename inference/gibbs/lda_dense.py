@@ -139,19 +139,19 @@ class DenseSweep:
             counts[:, :n_topics] = count_assignments(rows, z, n_rows, n_topics)
             return counts
 
-        n_dk, n_wk = (
-            table(tokens.documents, tokens.documents.max() + 1),
-            table(tokens.words, n_words),
-        )
+        n_dk = table(tokens.documents, tokens.documents.max() + 1)
+        n_wk = table(tokens.words, n_words)
         n_wk[priors.seeds.coords] += priors.seeds.data.astype(np.int32)
         self.n_k = n_dk.sum(axis=0, dtype=np.int32)
         self.counts = Counts(n_dk.ravel(), n_wk.ravel(), self.n_k)
-        cumulative, proposals = lanes.zeros(BATCH, n_topics).ravel(), np.zeros(BATCH, np.uint32)
+        cumulative = lanes.zeros(BATCH, n_topics).ravel()
+        proposals = np.zeros(BATCH, np.uint32)
         self.scratch = Scratch(lanes.zeros(n_topics), cumulative, lanes.zeros(3 * BATCH), proposals)
 
     def run(self, priors: Priors, rng: np.random.Generator) -> float:
         """Redraw every token's topic. Returns the change in the log joint."""
-        alpha, eta_total = lanes.pad(priors.alpha), lanes.pad(priors.word_totals, fill=1.0)
+        alpha = lanes.pad(priors.alpha)
+        eta_total = lanes.pad(priors.word_totals, fill=1.0)
         arrays = alpha, priors.eta.astype(np.float32), eta_total
         sizes = len(priors.alpha), (0,) * (len(alpha) // WIDTH)
         return _sweep(

@@ -236,7 +236,8 @@ class SparseSweep:
         entries = np.bincount(words, minlength=n_words)
         self.word_edges = np.append(0, np.cumsum(entries))
         room = -(-np.minimum(entries, n_topics) // _STRIDE) * _STRIDE
-        starts, sizes = (np.cumsum(room) - room).astype(np.uint32), np.zeros(n_words, np.uint32)
+        starts = (np.cumsum(room) - room).astype(np.uint32)
+        sizes = np.zeros(n_words, np.uint32)
         self.lists = Lists(starts, sizes, np.zeros(room.sum(), _SLOT), np.empty(len(z), np.uint32))
         self._rebuild(z)
 

@@ -13,10 +13,8 @@ def score_against_time(curves: Any, ax: Any = None) -> Any:
     for i, (name, own) in enumerate(curves.groupby("engine", sort=False)):
         ax.plot(own["seconds"], own["score"], marker=marker(i), color=colour(i), label=label(name))
     # A start that is far off would flatten the rest.
-    top, low = (
-        curves["score"].max(),
-        min(curves.groupby("engine")["score"].last().min(), curves["score"].quantile(0.25)),
-    )
+    top = curves["score"].max()
+    low = min(curves.groupby("engine")["score"].last().min(), curves["score"].quantile(0.25))
     if (gap := top - low) > 0 and curves["score"].min() < low - gap:
         ax.set_ylim(low - gap, top + gap / 8)
     ax.set(xscale="log", xlabel="seconds", ylabel="held-out score (higher is better)")
@@ -39,7 +37,8 @@ def rank_histograms(calibration: Any, given: Any = None) -> Any:
     panels = grid(given, ranks.shape[1], 3, 2.8, 2.1, sharey=True)
     groups = np.arange(n_ranks) * min(n_ranks, 7) // n_ranks
     widths = np.bincount(groups)
-    edges, expected = np.append(0, widths.cumsum()) - 0.5, len(ranks) * widths / n_ranks
+    edges = np.append(0, widths.cumsum()) - 0.5
+    expected = len(ranks) * widths / n_ranks
     low, high = (x / expected for x in stats.binom.interval(0.99, len(ranks), widths / n_ranks))
     for ax, (name, own) in zip(panels, ranks.items(), strict=True):
         finding = calibration.table.loc[name, "finding"]

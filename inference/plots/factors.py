@@ -44,11 +44,9 @@ def projection(fit: Any, data: Any = None, groups: Any = None, ax: Any = None) -
     some = evenly(len(table), _MOST_POINTS)
     table, directions = table.select(some), fit.components.iloc[:, :2]
     if table.n_features == 2:
-        points, names, origin = (
-            table.dense().values,
-            list(map(label, table.columns)),
-            fit.mean["offset"].values,
-        )
+        points = table.dense().values
+        names = list(map(label, table.columns))
+        origin = fit.mean["offset"].values
         arrows = (directions * 2 * np.sqrt(fit.explained_variance)).T.rename(lambda k: f"axis {k}")
         ax.set_aspect("equal", "datalim")
     else:
@@ -58,7 +56,9 @@ def projection(fit: Any, data: Any = None, groups: Any = None, ax: Any = None) -
             for k, share in fit.explained_variance_ratio.head(2).items()
         ]
         if points.shape[1] == 1:
-            points, names, arrows = np.column_stack([some, points]), ["row", *names], pd.DataFrame()
+            points = np.column_stack([some, points])
+            names = ["row", *names]
+            arrows = pd.DataFrame()
         else:
             longest = directions.iloc[
                 np.argsort(-np.hypot(*directions.to_numpy().T))[

@@ -34,11 +34,9 @@ def _name_axes(ax: Any, data: Any, place: int) -> None:
 def shaded_series(fit: Any, data: Any = None, feature: Any = None, ax: Any = None) -> Any:
     """A sequence over its likeliest states. By default, the first of the training data."""
     ax, (data, place) = axes(ax, 8, 3.2), _one(fit, data, feature)
-    times, states, values = (
-        _times(data.steps.index),
-        fit.viterbi(data).to_numpy(),
-        data.values[:, place],
-    )
+    times = _times(data.steps.index)
+    states = fit.viterbi(data).to_numpy()
+    values = data.values[:, place]
     edges = np.concatenate([times[:1], times[:-1] + np.diff(times) / 2, times[-1:]])
     firsts = np.flatnonzero(np.diff(states, prepend=-1))
     starts, ends = edges[firsts], edges[np.append(firsts[1:], len(states))]

@@ -47,11 +47,9 @@ def _draw(
         if labels is None:
             ax.scatter(*values.T, s=8, color=GREY, lw=0)
     for k, weight in enumerate(weights):
-        mean, covariance, name = (
-            means[k, places],
-            covariances[k][np.ix_(places, places)],
-            f"{k}: {weight:.0%}",
-        )
+        mean = means[k, places]
+        covariance = covariances[k][np.ix_(places, places)]
+        name = f"{k}: {weight:.0%}"
         if len(places) == 1:
             ax.plot(
                 x,
@@ -131,7 +129,9 @@ def animate_em(fit: Any, features: Any = None, ax: Any = None) -> FuncAnimation:
 
     Show it with `.to_jshtml()`, or `.save("em.gif")`.
     """
-    steps, places, objective = fit.iterations, _chosen(fit, features), fit.history["objective"]
+    steps = fit.iterations
+    places = _chosen(fit, features)
+    objective = fit.history["objective"]
     left, right = grid(ax, 2, 2, 4, 3.3)
     right.plot(objective, color=GREY)
     (dot,) = right.plot([], [], "o", color=colour(5))

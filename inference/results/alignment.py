@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import scipy
 import xarray as xr
-from scipy.optimize import linear_sum_assignment
 
 from inference.run import Posterior
 
@@ -19,7 +19,7 @@ def best_match(similarity: np.ndarray, classes: np.ndarray) -> np.ndarray:
         return np.arange(len(classes))
     if (classes != classes[0]).any():
         similarity = np.where(classes[:, None] == classes, similarity, -np.inf)
-    return linear_sum_assignment(similarity, maximize=True)[1]
+    return scipy.optimize.linear_sum_assignment(similarity, maximize=True)[1]
 
 
 def largest_first(sizes: np.ndarray, classes: np.ndarray) -> np.ndarray:

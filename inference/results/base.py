@@ -36,6 +36,7 @@ class Fit(ABC):
     label_axis: ClassVar[str]  # the axis whose labels are arbitrary: topic, component or state
     permutes: ClassVar[bool] = False  # whether its labels can swap, rather than rotate
     allows_loo: ClassVar[bool] = False  # whether leaving one unit out changes the posterior little
+    picture: ClassVar[str] = "intervals"  # the function in `inference.plots` that `plot` calls
     same_label: ClassVar[float]  # the least similarity at which two chains have the same one
 
     model: Any
@@ -254,9 +255,9 @@ class Fit(ABC):
 
     def plot(self, ax: Any = None) -> Any:
         """The model's natural picture. `inference.plots` has the others."""
-        from inference.plots import natural_picture
+        from inference import plots
 
-        return natural_picture(self, ax)
+        return getattr(plots, self.picture)(self, ax=ax)
 
     def summary(self) -> diagnostics.Summary:
         """ArviZ's table for the main quantities, with a verdict in `remarks`."""

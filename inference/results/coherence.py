@@ -12,7 +12,8 @@ def npmi(counts: csr_array, columns: np.ndarray) -> np.ndarray:
     for words that are never apart, a pair that is in every document included.
     """
     present = (counts[np.diff(counts.indptr) > 0] > 0).astype(np.float64).tocsc()
-    n_documents, (a, b) = max(present.shape[0], 1), np.triu_indices(columns.shape[1], 1)
+    n_documents = max(present.shape[0], 1)
+    a, b = np.triu_indices(columns.shape[1], 1)
     result = np.empty(len(columns))
     for row, words in enumerate(columns):
         block = present[:, words]

@@ -24,7 +24,7 @@ from ppl_models.data.ratings import Ratings, checked_ids, places_of
 from ppl_models.maths.normal_wishart import log_normal
 from ppl_models.maths.workers import Workers
 
-_PREDICTIVE_DRAWS = 400
+_PREDICTIVE_DRAWS, _LEAST_TRANSFORMING_DRAWS = 400, 100
 _BLOCK = 2**21  # cells times draws
 _MONITORED = 20  # ratings, and biases on each side
 
@@ -36,7 +36,7 @@ class CompletionFit(ParameterFit):
     first item factor that is at least 0.55 of the largest in size is positive.
     """
 
-    label_axis, allows_loo = "component", True
+    label_axis, allows_loo, picture = "component", True, "labelled_map"
     model: MatrixCompletion
     data: Ratings
 
@@ -54,10 +54,8 @@ class CompletionFit(ParameterFit):
         rows, columns = self._places(users, items)
         mean, sd = np.empty((2, len(rows)))
         for cells, signals, variances in self._predictions(rows, columns, threads):
-            mean[cells], sd[cells] = (
-                signals.mean(axis=0),
-                np.sqrt(signals.var(axis=0) + variances.mean(axis=0)),
-            )
+            mean[cells] = signals.mean(axis=0)
+            sd[cells] = np.sqrt(signals.var(axis=0) + variances.mean(axis=0))
         known = np.append(self._rated[0], False)[rows] & np.append(self._rated[1], False)[columns]
         index = pd.MultiIndex.from_arrays([users, items], names=["user", "item"])
         return pd.DataFrame({"mean": mean, "sd": sd, "known": known}, index)
@@ -90,7 +88,8 @@ class CompletionFit(ParameterFit):
     def transform(self, data: Any, *, threads: int | None = None) -> pd.DataFrame:
         """Each user's factors, from these ratings alone. Ratings of unknown items are skipped."""
         data = self.prepare(data)
-        means = folded_users(self, data, threads)[0][list(self.chains_used)].mean(axis=0)
+        most = max(_LEAST_TRANSFORMING_DRAWS, _BLOCK // len(data))
+        means = folded_users(self, data, threads, most)[0][list(self.chains_used)].mean(axis=0)
         return pd.DataFrame(means[:, :-2], data.user_ids).rename_axis(columns="component")
 
     def fold_in(self, data: Any, *, threads: int | None = None) -> Self:
@@ -104,10 +103,8 @@ class CompletionFit(ParameterFit):
             )
         new, old = self.prepare(data), self.data
         rows, columns = self._places(new.user_ids, new.item_ids)
-        ids, usable = (
-            checked_ids("user", [*old.user_ids, *new.user_ids[rows < 0]]),
-            columns[new.columns] >= 0,
-        )
+        ids = checked_ids("user", [*old.user_ids, *new.user_ids[rows < 0]])
+        usable = columns[new.columns] >= 0
         if not usable.any():
             raise ValueError("None of these ratings is of an item that the fit knows")
         rows = places_of("user", new.user_ids, ids)
@@ -117,17 +114,16 @@ class CompletionFit(ParameterFit):
             strict=True,
         )
         i, j, y = (np.append(before, added[usable]) for before, added in parts)
-        joined, own = Ratings.from_positions(i, j, y, ids, old.item_ids), np.isin(i, rows)
+        joined = Ratings.from_positions(i, j, y, ids, old.item_ids)
+        own = np.isin(i, rows)
         theirs = Ratings.from_positions(
             pd.Index(rows).get_indexer(i[own]), j[own], y[own], new.user_ids, old.item_ids
         )
 
         def with_users(dataset: xr.Dataset, tables: np.ndarray) -> xr.Dataset:
             dataset = dataset.isel(user=np.arange(len(ids)).clip(max=old.shape[0] - 1))
-            dataset["user_factors"].values[..., rows, :], dataset["user_bias"].values[..., rows] = (
-                tables[..., :-2],
-                tables[..., -2],
-            )
+            dataset["user_factors"].values[..., rows, :] = tables[..., :-2]
+            dataset["user_bias"].values[..., rows] = tables[..., -2]
             dataset["noise_variance"].values[..., rows] = tables[..., -1]
             return dataset
 
@@ -264,10 +260,8 @@ class CompletionFit(ParameterFit):
 
     def _similar(self, side: int, key: Any, n: int) -> pd.Series:
         place, directions = self._known(side, key), self._directions[side]
-        ids, skip = (
-            (self.data.user_ids, self.data.item_ids)[side],
-            [place, *np.flatnonzero(~self._rated[side])],
-        )
+        ids = (self.data.user_ids, self.data.item_ids)[side]
+        skip = [place, *np.flatnonzero(~self._rated[side])]
         return nearest(directions, ids, directions[place], n, skip) * np.linalg.norm(
             directions[place]
         )
@@ -288,16 +282,15 @@ class CompletionFit(ParameterFit):
         n_draws = len(chains[0]["offset"])
         draws = evenly(n_draws, _PREDICTIVE_DRAWS // self.n_chains)
         centres = self._stored_centres(draws) if self.posterior.trace and len(draws) > 1 else None
-        step, every = max(_BLOCK // (len(draws) * self.n_chains), 1), np.arange(self.n_chains)
+        step = max(_BLOCK // (len(draws) * self.n_chains), 1)
+        every = np.arange(self.n_chains)
         with Workers(threads) as workers:
             for start in range(0, len(rows), step):
                 block = slice(start, start + step)
                 cells = rows[block], columns[block]
                 signals = np.array([layout.signals(own, draws, *cells, workers) for own in chains])
-                average, target = (
-                    signals.mean(axis=1),
-                    layout.signals(means, every, *cells, workers),
-                )
+                average = signals.mean(axis=1)
+                target = layout.signals(means, every, *cells, workers)
                 if centres is not None:
                     target += (
                         (average - layout.signals(centres, every, *cells, workers))
@@ -330,10 +323,8 @@ class CompletionFit(ParameterFit):
         return Units("ratings", "rating", len(self.data))
 
     def _training_log_likelihoods(self, draws: list[Draw]) -> np.ndarray:
-        data, arrays = (
-            self.data,
-            {name: np.array([draw[name] for draw in draws]) for name in draws[0]},
-        )
+        data = self.data
+        arrays = {name: np.array([draw[name] for draw in draws]) for name in draws[0]}
         with Workers() as workers:
             signals = layout.signals(
                 arrays, np.arange(len(draws)), data.rows, data.columns, workers

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from inference.run import evenly
 from ppl_models.data.ratings import Ratings
 from ppl_models.maths.row_solves import Groups, Problem, solve_rows
 from ppl_models.maths.workers import Workers
@@ -18,22 +19,27 @@ from ppl_models.maths.workers import Workers
 _FOLDING_SWEEPS = 3  # for each draw of the items
 
 
-def folded_users(fit: Any, data: Ratings, threads: int | None) -> tuple[np.ndarray, np.ndarray]:
-    """The users' (factors, bias, noise variance) given the items: means by chain, and draws."""
+def folded_users(
+    fit: Any, data: Ratings, threads: int | None, most: int | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """The users' (factors, bias, noise variance) given the items: means by chain, and draws.
+
+    They come from about `most` of the stored draws, or from all.
+    """
     columns = fit.data.item_ids.get_indexer(data.item_ids)[data.columns]
-    usable, states = columns >= 0, {str(n): x.values for n, x in fit.posterior.states.items()}
+    usable = columns >= 0
+    states = {str(n): x.values for n, x in fit.posterior.states.items()}
+    if most is not None:
+        chosen = evenly(states["offset"].shape[1], most // fit.n_chains)
+        states = {name: x[:, chosen] for name, x in states.items()}
     items, others = np.unique(columns[usable], return_inverse=True)
     groups = Groups.of(data.rows[usable], others, data.values[usable], data.shape[0])
     shape, rng = states["offset"].shape, np.random.default_rng(fit.seed)
-    nu, lengths = (
-        fit.model.noise_shape,
-        np.bincount(data.rows[usable], minlength=data.shape[0]),
-    )
+    nu = fit.model.noise_shape
+    lengths = np.bincount(data.rows[usable], minlength=data.shape[0])
     draws = np.empty((*shape, len(lengths), fit.model.rank + 2), np.float32)
-    means, table = (
-        np.zeros((shape[0], *draws.shape[2:])),
-        np.empty((len(lengths), fit.model.rank + 1)),
-    )
+    means = np.zeros((shape[0], *draws.shape[2:]))
+    table = np.empty((len(lengths), fit.model.rank + 1))
     noise = np.full(len(lengths), 1 / states["noise_level"].mean())
     with Workers(threads) as workers:
         for place in np.ndindex(shape):

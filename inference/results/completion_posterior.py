@@ -48,7 +48,11 @@ def variational_posterior(
         sites = {name: rng.normal(means[name], sds[name]) for name in means if name not in POSITIVE}
         return for_storage(model.parameters(sites | draw_precisions()))
 
-    return drawn_from_q(model.parameters(means), draw, AXES)
+    def draws(n: int) -> dict[str, np.ndarray]:
+        each = [draw() for _ in range(n)]
+        return {name: np.array([own[name] for own in each]) for name in each[0]}
+
+    return drawn_from_q(model.parameters(means), draws, AXES)
 
 
 class Tables(NamedTuple):
@@ -86,10 +90,8 @@ def signals(
 ) -> np.ndarray:
     """Ratings without noise, by (draw, cell). An unknown id, at -1, has its prior mean."""
     tables = Tables(*(np.ascontiguousarray(arrays[name]) for name in Tables._fields))
-    out, cells = (
-        np.empty((len(draws), len(rows))),
-        (rows.astype(np.int64), columns.astype(np.int64)),
-    )
+    out = np.empty((len(draws), len(rows)))
+    cells = (rows.astype(np.int64), columns.astype(np.int64))
     workers.over_equal_rows(
         lambda a, b: _signals(tables, draws[a:b].copy(), *cells, out[a:b]),
         len(draws),

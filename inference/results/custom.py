@@ -62,9 +62,6 @@ class PyroFit(ParameterFit):
             "to_arviz().to_netcdf(path)"
         )
 
-    def overview(self) -> str:
-        return self.summary()[["mean", "sd"]].to_string(max_rows=40, float_format="{:.4g}".format)
-
     @staticmethod
     def like(training: Tensors, data: Any) -> Tensors:
         data = Tensors.of(data)

@@ -6,8 +6,8 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 import pandas as pd
+import scipy
 import xarray as xr
-from scipy import stats
 
 from inference.results.arviz_adapter import summary_table
 
@@ -83,11 +83,9 @@ def diagnose(
 ) -> Summary:
     """The summary of a sampler's fit. `similarity` is by label and chain."""
     log_joint = trace["lp"].values
-    n_chains, label, least = (
-        len(log_joint),
-        similarity.index.name,
-        similarity.min(axis=1).to_numpy(),
-    )
+    n_chains = len(log_joint)
+    label = similarity.index.name
+    least = similarity.min(axis=1).to_numpy()
     # R-hat works on ranks, and would see a trend in the rounding errors of equal values.
     log_joint, tables = log_joint.round(6), []
     for draws, names, labels in [Monitored(log_joint[..., None], ["log_joint"]), *monitored]:
@@ -133,7 +131,8 @@ def diagnose(
 def _mixing_problems(table: pd.DataFrame, n_draws: int) -> list[str]:
     # Quantities that exist only in the stored draws answer to limits scaled for the thinning.
     kept = table["draws"] / n_draws
-    r_hat_limit, ess_limit = np.minimum(1 + (MOST_R_HAT - 1) / kept, 1.1), LEAST_ESS * kept
+    r_hat_limit = np.minimum(1 + (MOST_R_HAT - 1) / kept, 1.1)
+    ess_limit = LEAST_ESS * kept
     poor = table[~((table["r_hat"] <= r_hat_limit) & (table["ess_bulk"] >= ess_limit))]
     if poor.empty:
         return []
@@ -151,8 +150,9 @@ def is_climbing(log_joint: np.ndarray) -> bool:
         return False
     stretches = np.array_split(log_joint, 10)
     means = [stretch.mean() for stretch in stretches]
-    rise, noise = np.mean(means[-3:]) - np.mean(means[:3]), np.median([s.std() for s in stretches])
-    return bool(rise > noise + 1e-6 and stats.spearmanr(range(10), means).statistic > 0.85)
+    rise = np.mean(means[-3:]) - np.mean(means[:3])
+    noise = np.median([s.std() for s in stretches])
+    return bool(rise > noise + 1e-6 and scipy.stats.spearmanr(range(10), means).statistic > 0.85)
 
 
 def _chains(numbers: list[int] | tuple[int, ...]) -> str:

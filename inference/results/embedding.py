@@ -9,15 +9,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy
 import xarray as xr
-from scipy.optimize import nnls
 
 from inference.results import rotations
 from inference.results.diagnostics import Monitored
-from inference.results.neighbours import nearest, unit_rows
+from inference.results.neighbours import largest_columns, nearest, ranked_names, unit_rows
 from inference.results.parameters import Draw, ParameterFit, Units
 from inference.run import Posterior, evenly
-from ppl_models.checks import whole_number
 from ppl_models.data import Cooccurrences, Corpus
 from ppl_models.data.files import replacing
 from ppl_models.embedding import SITES, WordEmbedding
@@ -40,7 +39,7 @@ class EmbeddingFit(ParameterFit):
     at least 0.55 of the largest in size is positive.
     """
 
-    label_axis = "dim"
+    label_axis, picture = "dim", "labelled_map"
     model: WordEmbedding
     data: Cooccurrences
 
@@ -94,12 +93,13 @@ class EmbeddingFit(ParameterFit):
     def transform(self, data: Any, *, threads: int | None = None) -> pd.DataFrame:
         """A vector for each word of new text or counts, known or not: least squares on its row."""
         data, contexts = self.prepare(data), self._mean_draw["context_vectors"]
-        pulls, gram = self._weighted(data, threads).matmat(contexts), contexts.T @ contexts
+        pulls = self._weighted(data, threads).matmat(contexts)
+        gram = contexts.T @ contexts
         vectors = pulls @ np.linalg.pinv(gram, hermitian=True)
         if self.model.sparsity:
             values, axes = np.linalg.eigh(gram)
             root = (axes * np.sqrt(values.clip(0))).T
-            vectors = np.array([nnls(root, root @ free)[0] for free in vectors])
+            vectors = np.array([scipy.optimize.nnls(root, root @ free)[0] for free in vectors])
         return pd.DataFrame(vectors, data.words).rename_axis(columns="dim")
 
     def log_density(self, data: Any, *, threads: int | None = None) -> pd.Series:
@@ -132,12 +132,9 @@ class EmbeddingFit(ParameterFit):
 
     def top_words(self, n: int = 10) -> pd.DataFrame:
         """A row for each dimension, with the words that are largest in it."""
-        order = np.argsort(-self._mean_draw["vectors"].T, axis=1, kind="stable")[
-            :, : whole_number("n", n)
-        ]
-        return pd.DataFrame(
-            self.data.words.to_numpy()[order], columns=range(1, order.shape[1] + 1)
-        ).rename_axis("dim")
+        return ranked_names(
+            self.data.words, largest_columns(self._mean_draw["vectors"].T, n), "dim"
+        )
 
     def save_word2vec(self, path: str | PathLike[str]) -> None:
         """Write word2vec's text format, frequent words first. White space in a word becomes "_"."""
@@ -157,17 +154,15 @@ class EmbeddingFit(ParameterFit):
 
     def overview(self) -> str:
         if self.model.sparsity:
-            title, lines = (
-                "Top words of each dimension",
-                dict(enumerate(self.top_words(8).head(20).to_numpy())),
-            )
+            title = "Top words of each dimension"
+            lines = dict(enumerate(self.top_words(8).head(20).to_numpy()))
         else:
             rows = self._by_frequency[self._directions[self._by_frequency].any(axis=1)]
             words = self.data.words[rows[: len(self.data) // 10 + 10]]
-            title, lines = (
-                "Nearest words",
-                {word: self.similar(word, 6).index for word in words[:: max(len(words) // 10, 1)]},
-            )
+            title = "Nearest words"
+            lines = {
+                word: self.similar(word, 6).index for word in words[:: max(len(words) // 10, 1)]
+            }
         return "\n".join(
             [title, *(f"{key}: {' '.join(map(str, words))}" for key, words in lines.items())]
         )
@@ -256,13 +251,12 @@ class EmbeddingFit(ParameterFit):
 
     @cached_property
     def _parameter_draws(self) -> xr.Dataset:
-        means, q = (
-            self.posterior.means,
-            {str(n): x.values[0] for n, x in self.posterior.states.items()},
-        )
+        means = self.posterior.means
+        q = {str(n): x.values[0] for n, x in self.posterior.states.items()}
         if not q:
             return means.expand_dims("draw", axis=1)
-        rng, n = np.random.default_rng(self.seed), int(np.clip(64e6 / means.nbytes, 4, 400))
+        rng = np.random.default_rng(self.seed)
+        n = int(np.clip(64e6 / means.nbytes, 4, 400))
         sites = {
             s: rng.normal(q[f"{s}_loc"], q[f"{s}_scale"], (1, n, *q[f"{s}_loc"].shape))
             for s in SITES

@@ -23,13 +23,15 @@ def in_data_units(
 ) -> dict[str, np.ndarray]:
     """From (W, μ) side by side and the noise precisions, in standard units."""
     sites = {
-        "standard_offset": weights[:, -1],
-        "standard_loadings": weights[:, :-1],
+        "standard_offset": weights[..., -1],
+        "standard_loadings": weights[..., :-1],
         "standard_precision": precisions,
     }
     parameters = model.parameters(sites)
     return parameters | {
-        "noise_variance": parameters["noise_variance"][0 if model.shared_noise else slice(None)]
+        "noise_variance": parameters["noise_variance"][
+            ..., 0 if model.shared_noise else slice(None)
+        ]
     }
 
 
@@ -54,10 +56,12 @@ def variational_posterior(
     return Posterior(means, states)
 
 
-def draw_from_q(model: FactorModel, states: xr.Dataset, rng: np.random.Generator) -> dict[str, Any]:
+def draws_from_q(
+    model: FactorModel, states: xr.Dataset, rng: np.random.Generator, n: int
+) -> dict[str, Any]:
     q = {name: array.values[0] for name, array in states.items()}
-    weights = q["row_means"] + np.einsum(
-        "dji,dj->di", q["row_roots"], rng.standard_normal(q["row_means"].shape)
-    )
-    draw = in_data_units(model, weights, rng.gamma(q["noise_shape"], 1 / q["noise_rate"]))
-    return draw | {"loadings": draw["loadings"] @ q["rotation"]}
+    n_features, size = q["row_means"].shape
+    noise = rng.standard_normal((n_features, n, size)) @ q["row_roots"]
+    precisions = rng.gamma(q["noise_shape"], 1 / q["noise_rate"], (n, len(q["noise_rate"])))
+    draws = in_data_units(model, q["row_means"] + noise.swapaxes(0, 1), precisions)
+    return draws | {"loadings": draws["loadings"] @ q["rotation"]}

@@ -10,14 +10,14 @@ from scipy.special import chdtrc
 
 from inference.results import rotations
 from inference.results.alignment import procrustes
-from inference.results.diagnostics import Monitored
-from inference.results.factor_posterior import draw_from_q
+from inference.results.factor_posterior import draws_from_q
 from inference.results.parameters import Draw
 from inference.results.tabular import Evaluator, TableFit
 from inference.run import Posterior, evenly
 from ppl_models.data.table import Covariance, Table, row_blocks
 from ppl_models.factors import FactorModel
 from ppl_models.maths.factor_step import Loadings, factor_posterior
+from ppl_models.maths.linear import whiteners
 from ppl_models.maths.normal_wishart import LOG_2PI
 from ppl_models.maths.workers import Workers
 
@@ -37,8 +37,12 @@ class FactorFit(TableFit):
     def reconstruct(self, data: Any) -> pd.DataFrame:
         """E[μ + W z | x]: each row without its noise, missing cells included."""
         table = self.prepare(data)
-        signal = self._average(table, "signal", self._predictive(range(self.n_chains)))[1]
-        return pd.DataFrame(signal, table.index, table.columns)
+        if self.has_spread:
+            signal = self._average(table, "signal", self._predictive(range(self.n_chains)))[1]
+        else:
+            extended = np.column_stack([self._hidden(table), np.ones(len(table))])
+            signal = extended @ np.vstack([self._loadings.T, self._mean_draw["offset"]])
+        return pd.DataFrame(signal, table.index, table.columns, copy=False)
 
     @property
     def effective_rank(self) -> int:
@@ -77,23 +81,24 @@ class FactorFit(TableFit):
         """Rotate every chain onto the best one, and then all into the canonical orientation."""
         scale = np.array(model.scale)
 
-        def turned(rotation: np.ndarray) -> Posterior:
-            def turn(array: xr.DataArray) -> xr.DataArray:
-                if "component" not in array.dims:
-                    return array
-                return array.copy(
-                    data=array.values @ np.expand_dims(rotation, tuple(range(1, array.ndim - 2)))
-                )
+        def turn(dataset: xr.Dataset, by_chain: np.ndarray) -> None:
+            for x in (x for x in dataset.variables.values() if "component" in x.dims):
+                x.values = x.values @ np.expand_dims(by_chain, tuple(range(1, x.ndim - 2)))
 
-            return Posterior(posterior.means.map(turn), posterior.states.map(turn), posterior.trace)
-
-        loadings = posterior.means["loadings"].values / scale[:, None]
-        onto_best = np.array([procrustes(own, loadings[posterior.best_chain]) for own in loadings])
-        used = cls.agreeing(turned(onto_best)) if len(loadings) > 1 else [0]
-        noise = posterior.means["noise_variance"].values[used].mean(axis=0) / scale**2
-        return turned(
-            onto_best @ rotations.canonical((loadings @ onto_best)[used].mean(axis=0), noise)
-        )
+        means, used = posterior.means.variables, np.zeros(1, int)
+        loadings = means["loadings"].values / scale[:, None]
+        onto_best = np.eye(model.rank)[None]
+        if len(loadings) > 1:
+            onto_best = np.array(
+                [procrustes(own, loadings[posterior.best_chain]) for own in loadings]
+            )
+            turn(posterior.means, onto_best)
+            loadings, used = loadings @ onto_best, cls.agreeing(posterior)
+        noise = means["noise_variance"].values[used].mean(axis=0) / scale**2
+        canonical = rotations.canonical(loadings[used].mean(axis=0), noise)
+        turn(posterior.means, canonical[None])
+        turn(posterior.states, onto_best @ canonical)
+        return posterior
 
     @staticmethod
     def similarities(first: xr.Dataset, second: xr.Dataset) -> np.ndarray:
@@ -124,16 +129,36 @@ class FactorFit(TableFit):
     def _by_feature(self, values: np.ndarray) -> pd.DataFrame:
         return pd.DataFrame(values, self.data.columns).rename_axis(columns="component")
 
+    @cached_property
+    def _encoder(self) -> np.ndarray:
+        """For a complete row, E[z | x] = (x - μ) @ this."""
+        weighted = self._loadings / self._noise[:, None]
+        root, _ = whiteners(np.eye(self.model.rank) + weighted.T @ self._loadings)
+        return weighted @ root.T @ root
+
+    def _hidden(self, table: Table, threads: int | None = None) -> np.ndarray:
+        offset = self._mean_draw["offset"]
+        keeps_digits = (offset**2 < 1e8 * self._noise).all()  # if it is taken off afterwards
+        if self.has_spread or not table.complete or not keeps_digits:
+            return super()._hidden(table, threads)
+        hidden = table.values @ self._encoder
+        hidden -= offset @ self._encoder
+        return hidden
+
     def _evaluator(self, rows: np.ndarray, want: str | None, workers: Workers) -> Evaluator:
-        gaps, centre = np.isnan(rows), self._mean_draw["offset"]
-        centred, incomplete = np.where(gaps, 0, rows - centre), gaps.any(axis=1)
-        groups: list[Any] = [(np.flatnonzero(~incomplete), None)]
-        for block in row_blocks(
-            incomplete.sum(), self.model.rank * max(self.model.rank, rows.shape[1])
-        ):
-            places = np.flatnonzero(incomplete)[block]
-            groups.append((places, 1.0 - gaps[places]))
-        groups = [(places, centred[places], seen) for places, seen in groups]
+        centre = self._mean_draw["offset"]
+        centred = rows - centre
+        incomplete = np.isnan(centred @ np.ones(len(centre)))
+        groups: list[Any] = [(slice(None), centred, None)]
+        if incomplete.any():
+            groups = [(~incomplete, centred[~incomplete], None)]
+            for block in row_blocks(
+                incomplete.sum(),
+                self.model.rank * max(self.model.rank, len(centre) * (want == "cells")),
+            ):
+                places = np.flatnonzero(incomplete)[block]
+                seen = ~np.isnan(x := centred[places])
+                groups.append((places, np.where(seen, x, 0), seen.astype(np.float64)))
 
         def evaluate(draw: Draw) -> list[np.ndarray]:
             w, noise = draw["loadings"], np.full(len(centre), draw["noise_variance"])
@@ -151,8 +176,8 @@ class FactorFit(TableFit):
 
         return evaluate
 
-    def _draw_from_q(self, rng: np.random.Generator) -> Draw:
-        return draw_from_q(self.model, self.posterior.states, rng)
+    def _draws_from_q(self, rng: np.random.Generator, n: int) -> Draw:
+        return draws_from_q(self.model, self.posterior.states, rng, n)
 
     def _unaligned(self, draws: xr.Dataset) -> xr.Dataset:
         if "rotation" not in draws:
@@ -169,14 +194,11 @@ class FactorFit(TableFit):
         others = {name: draw[name] for name in ("offset", "noise_variance")}
         return super()._compared(others, target) | {"W Wᵀ": (w @ w.T)[np.triu_indices(len(w))]}
 
-    def _monitored(self) -> list[Monitored]:
-        return [
-            self._monitor(str(name), self._parameter_draws[name]) for name in self.posterior.means
-        ]
-
 
 class PPCAFit(FactorFit):
     """With classical PCA, read off the loadings. Under `ClosedForm` it is exactly that."""
+
+    picture = "projection"
 
     @cached_property
     def components(self) -> pd.DataFrame:
@@ -223,6 +245,8 @@ class ChiSquare(NamedTuple):
 
 
 class FactorAnalysisFit(FactorFit):
+    picture = "loadings"
+
     @property
     def heywood_cases(self) -> list[Any]:
         """Features whose noise variance is at EM's floor: the factors explain them wholly."""

@@ -1,5 +1,6 @@
 """The queries on a fitted Gaussian mixture."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -57,7 +58,7 @@ def means_and_spreads(dataset: xr.Dataset, columns: pd.Index) -> pd.DataFrame:
 class MixtureFit(TableFit):
     """`mean` has `weights`, `means` and `covariances`. Components go by falling weight."""
 
-    permutes = True
+    permutes, picture = True, "ellipses"
     model: GaussianMixture
     data: Table
 
@@ -67,8 +68,8 @@ class MixtureFit(TableFit):
 
     def predict(self, data: Any) -> pd.Series:
         """Each row's likeliest component."""
-        r = self.transform(data)
-        return pd.Series(r.to_numpy().argmax(axis=1), r.index, name="component")
+        table = self.prepare(data)
+        return pd.Series(self._hidden(table).argmax(axis=1), table.index, name="component")
 
     @property
     def n_parameters(self) -> int:
@@ -99,40 +100,59 @@ class MixtureFit(TableFit):
             overlaps,
         )
 
+    @property
+    def _cells_per_row(self) -> int:
+        """The kernels block the rows themselves, and each call factorises the covariances."""
+        return max(self.data.n_features, self.model.n_components) // 8
+
     def _evaluator(self, rows: np.ndarray, want: str | None, workers: Workers) -> Evaluator:
         laid_out = MixtureRows(rows, np.ones(len(rows)))
 
         def evaluate(draw: Draw) -> list[np.ndarray]:
-            components = Components.at(draw["weights"], draw["means"], draw["blocks"])
-            densities, r, cells = laid_out.posterior(components, workers)
-            return [densities, *{None: [], "hidden": [r], "cells": list(cells)}[want]]
+            components = (
+                Components.at(draw["weights"], draw["means"], draw["blocks"])
+                if draw
+                else self._students
+            )
+            densities, r, cells = laid_out.posterior(
+                components, workers, "cells" if want == "signal" else want
+            )
+            mean, variance = cells[:, 0], cells[:, 1]
+            arrays = {None: [], "hidden": [r], "signal": [mean], "cells": [mean, variance]}
+            return [densities, *arrays[want]]
 
         return evaluate
 
     def _predictive(self, chains: Any) -> list[Draw]:
-        """The draws' weights are scaled to average to the posterior mean, which is known better."""
-        draws, target = (
-            super()._predictive(chains),
-            self.posterior.means["weights"].values[list(chains)].mean(axis=0),
-        )
+        """The draws' weights are scaled to average to the posterior mean, which is known better.
+
+        Under a Normal-Wishart q the average is exact, and an empty draw stands for it.
+        """
+        if "dof" in self.posterior.states:
+            return [{}]
+        draws = self._stored(chains)
+        target = self.posterior.means["weights"].values[list(chains)].mean(axis=0)
         weights = np.array([draw["weights"] for draw in draws]).clip(1e-300)
         for _ in range(10):
             weights *= target / weights.mean(axis=0).clip(1e-300)
             weights /= weights.sum(axis=1, keepdims=True)
         return [draw | {"weights": own} for draw, own in zip(draws, weights, strict=True)]
 
-    def _draw_from_q(self, rng: np.random.Generator) -> Draw:
-        means, blocks, states = (
-            self._mean_draw["means"],
-            self._mean_draw["blocks"],
-            self.posterior.states.variables,
-        )
-        concentration, counts, dof = (
-            states[name].values[0] for name in ("concentration", "mean_count", "dof")
-        )
+    @cached_property
+    def _q(self) -> NormalWishart:
+        means, blocks = self._mean_draw["means"], self._mean_draw["blocks"]
+        counts, dof = (self.posterior.states[name].values[0] for name in ("mean_count", "dof"))
         scale = blocks * (dof - blocks.shape[-1] - 1)[:, None, None, None]
-        means, blocks = NormalWishart(self.model.covariance, means, counts, dof, scale).draw(rng)
-        return {"weights": draw_dirichlet(rng, concentration), "means": means, "blocks": blocks}
+        return NormalWishart(self.model.covariance, means, counts, dof, scale)
+
+    @cached_property
+    def _students(self) -> Components:
+        return self._q.predictive(self._mean_draw["weights"])
+
+    def _draws_from_q(self, rng: np.random.Generator, n: int) -> Draw:
+        means, blocks = self._q.draw(rng, (n,))
+        weights = draw_dirichlet(rng, self.posterior.states["concentration"].values.repeat(n, 0))
+        return {"weights": weights, "means": means, "blocks": blocks}
 
     def _public(self, dataset: xr.Dataset) -> xr.Dataset:
         return with_covariances(dataset)

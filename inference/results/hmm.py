@@ -13,7 +13,7 @@ from inference.results.alignment import arrange_labels, best_match
 from inference.results.diagnostics import Monitored
 from inference.results.gmm import means_and_spreads, variances_of, with_covariances
 from inference.results.parameters import Draw, ParameterFit, Units
-from inference.run import Posterior
+from inference.run import Posterior, evenly
 from ppl_models.checks import real_number, whole_number
 from ppl_models.data.sequences import Sequences
 from ppl_models.emissions.base import Emission
@@ -29,6 +29,10 @@ from ppl_models.maths.trellis import Trellis
 from ppl_models.maths.workers import Workers
 
 _LEAST_UNITS = 10
+# With fewer parameters for each of a state's steps than this, the mean stands in for the draws. Its
+# error falls like 1 / steps, and theirs like the root of that; here the two are about equal.
+_SHARP = 0.01
+_MOST_SCORED, _LEAST_SCORED_DRAWS = 16_000_000, 16  # the first is of draws times steps
 
 
 def axes_of(emission: Emission) -> dict[str, tuple[str, ...]]:
@@ -42,7 +46,8 @@ def axes_of(emission: Emission) -> dict[str, tuple[str, ...]]:
 def label_classes(model: HMM, data: Sequences) -> np.ndarray:
     """States may swap numbers only if that changes neither the prior nor what is known."""
     n, counts = model.n_states, model.moves_prior().concentration
-    known, classes = set() if data.states is None else set(np.unique(data.states)), np.arange(n)
+    known = set() if data.states is None else set(np.unique(data.states))
+    classes = np.arange(n)
     for j in set(range(n)) - known:
         for i in sorted(set(classes[:j]) - known):
             order = np.arange(n)
@@ -84,7 +89,7 @@ class HMMFit(ParameterFit):
     Results for a list of sequences are indexed by (sequence, time).
     """
 
-    label_axis, permutes = "state", True
+    label_axis, permutes, picture = "state", True, "shaded_series"
     model: HMM
     data: Sequences
 
@@ -113,8 +118,9 @@ class HMMFit(ParameterFit):
         self, data: Any, n: int = 1, seed: int | None = None, given: Any = None
     ) -> pd.DataFrame:
         """A column for each path from the posterior. Each has its own draw of the parameters."""
-        (data, whole, new), rng = self._continued(data, given), np.random.default_rng(seed)
-        draws = self._predictive(self.chains_used)
+        data, whole, new = self._continued(data, given)
+        rng = np.random.default_rng(seed)
+        draws = self._stored(self.chains_used)
         chosen = [draws[i] for i in rng.integers(len(draws), size=whole_number("n", n))]
         paths = [
             t.timeline.by_step(t.sample(moves, rng))[new]
@@ -150,10 +156,8 @@ class HMMFit(ParameterFit):
 
         With several features, those columns stand under each. For symbols: the chance of each.
         """
-        (data, whole, _), draws = (
-            self._continued(data, None),
-            self._predictive(range(self.n_chains)),
-        )
+        data, whole, _ = self._continued(data, None)
+        draws = self._predictive(range(self.n_chains))
         if len(data) > 1:
             raise ValueError(f"forecast takes one sequence, not {len(data)}")
         weights = np.empty((whole_number("steps", steps), len(draws), self.model.n_states))
@@ -180,7 +184,7 @@ class HMMFit(ParameterFit):
 
     def sample(self, n: int, seed: int | None = None) -> pd.DataFrame:
         """A new sequence of n steps from the posterior predictive, with its `state`."""
-        rng, draws = np.random.default_rng(seed), self._predictive(self.chains_used)
+        rng, draws = np.random.default_rng(seed), self._stored(self.chains_used)
         draw = draws[rng.integers(len(draws))]
         values, states = self.model.draw_steps(draw, np.array([0, whole_number("n", n)]), rng)
         if self.data.symbols is not None:
@@ -216,7 +220,8 @@ class HMMFit(ParameterFit):
             table = means_and_spreads(self._pooled_means, self.data.columns).rename_axis("state")
         else:
             name = "rates" if "rates" in draw else "emissions"
-            title, table = name.capitalize(), self.mean[name].to_pandas().map("{:.4g}".format)
+            title = name.capitalize()
+            table = self.mean[name].to_pandas().map("{:.4g}".format)
         transitions = (
             self.mean["transitions"]
             .to_pandas()
@@ -259,6 +264,25 @@ class HMMFit(ParameterFit):
     def _prior(self) -> Conjugate:
         return self.model.prior()
 
+    @cached_property
+    def _looseness(self) -> float:
+        """A state's parameters over its steps, at worst. The draws' spread shows it.
+
+        A draw overlaps the mean by about exp(-parameters / 8 steps).
+        """
+        mean, draws = self._mean_draw, list(self._sampled(32, range(self.n_chains)))
+        family, worst = self._prior.emission, 0.0
+        arrays = {name: np.array([draw[name] for draw in draws]) for name in mean}
+        for k in range(self.model.n_states):
+            moves = np.sqrt(arrays["transitions"][:, k]) @ np.sqrt(mean["transitions"][k])
+            centre = {name: mean[name][k : k + 1] for name in family.axes}
+            emissions = family.log_overlaps(centre, {n: arrays[n][:, k] for n in family.axes})
+            worst = max(worst, -8 * np.mean(np.log(moves.clip(1e-300)) + emissions))
+        return worst
+
+    def _predictive(self, chains: Any) -> list[Draw]:
+        return [self._mean_draw] if self._looseness < _SHARP else self._stored(chains)
+
     def _filled(
         self, data: Sequences, draws: list[Draw], threads: int | None = None
     ) -> Iterator[tuple[Trellis, np.ndarray]]:
@@ -282,7 +306,8 @@ class HMMFit(ParameterFit):
     def _probabilities(
         self, data: Any, given: Any, recursion: Any, threads: int | None
     ) -> pd.DataFrame:
-        (data, whole, new), draws = self._continued(data, given), self._predictive(self.chains_used)
+        data, whole, new = self._continued(data, given)
+        draws = self._predictive(self.chains_used)
         total: Any = 0.0
         for trellis, moves in self._filled(whole, draws, threads):
             total += recursion(trellis, moves)
@@ -295,9 +320,14 @@ class HMMFit(ParameterFit):
         self, data: Any, given: Any, threads: int | None
     ) -> tuple[Sequences, np.ndarray]:
         data, whole, new = self._continued(data, given)
-        filled = self._filled(whole, self._predictive(range(self.n_chains)), threads)
-        each = (trellis.timeline.by_step(trellis.score(moves))[new] for trellis, moves in filled)
-        return data, average_over_draws(each, data.starts)
+        draws = self._predictive(range(self.n_chains))
+        chosen = evenly(len(draws), max(_MOST_SCORED // data.n_steps, _LEAST_SCORED_DRAWS))
+        logs = np.empty((len(chosen), data.n_steps))
+        for s, (trellis, moves) in enumerate(
+            self._filled(whole, [draws[i] for i in chosen], threads)
+        ):
+            logs[s] = trellis.timeline.by_step(trellis.score(moves))[new]
+        return data, average_over_draws(logs, data.starts)
 
     @property
     def _units(self) -> Units:

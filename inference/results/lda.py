@@ -13,6 +13,7 @@ from inference.results.base import Draw, Fit
 from inference.results.coherence import npmi
 from inference.results.diagnostics import Monitored
 from inference.results.lda_posterior import Draws
+from inference.results.neighbours import largest_columns, ranked_names
 from inference.run import Posterior, evenly
 from ppl_models.checks import real_number, whole_number
 from ppl_models.data import Corpus
@@ -38,7 +39,7 @@ class LDAFit(Fit):
     or a vector alpha, keep their numbers.
     """
 
-    label_axis, permutes = "topic", True
+    label_axis, permutes, picture = "topic", True, "top_words"
     same_label = 0.85
     model: LDA
     data: Corpus
@@ -50,13 +51,13 @@ class LDAFit(Fit):
         probability at 1, and favouring words special to the topic below it. With several chains,
         a last column `stable` says whether the topic recurs in all of them.
         """
-        words = self.data.vocabulary.to_numpy()[self._top_columns(n, relevance)]
-        table = pd.DataFrame(words, columns=range(1, words.shape[1] + 1)).rename_axis("topic")
+        table = ranked_names(self.data.vocabulary, self._top_columns(n, relevance), "topic")
         return table.assign(stable=self.stability()["stable"]) if self.n_chains > 1 else table
 
     def word_intervals(self, n: int = 10, level: float = 0.9) -> pd.DataFrame:
         """Each topic's top n words, with the `mean` of their probability, and `low` to `high`."""
-        columns, tail = self._top_columns(n), (1 - real_number("level", level, 0, 1)) / 2
+        columns = self._top_columns(n)
+        tail = (1 - real_number("level", level, 0, 1)) / 2
         draws = self._source.cells(columns)[list(self.chains_used)]
         low, high = np.quantile(draws, [tail, 1 - tail], axis=(0, 1))
         topics = np.arange(len(columns)).repeat(columns.shape[1])
@@ -207,9 +208,9 @@ class LDAFit(Fit):
 
     def _top_columns(self, n: int, relevance: float = 1.0) -> np.ndarray:
         topics = self.mean["topics"].values
-        overall = self.mean["share"].values @ topics
-        weights = topics * overall ** (real_number("relevance", relevance, 0, 1) - 1)
-        return np.argsort(-weights, axis=1, kind="stable")[:, : whole_number("n", n)]
+        if real_number("relevance", relevance, 0, 1) < 1:
+            topics = topics * (self.mean["share"].values @ topics) ** (relevance - 1)
+        return largest_columns(topics, n)
 
     def _groups(self, by: Any) -> list[pd.Series]:
         metadata = self.data.metadata.reset_index(drop=True)
@@ -245,10 +246,8 @@ class LDAFit(Fit):
         return self._source.groups(align, n_bytes)
 
     def _sampled(self, most: int, chains: Any) -> Iterator[Draw]:
-        rng, n_stored = (
-            np.random.default_rng(self.seed),
-            self.posterior.states.sizes.get("draw", most),
-        )
+        rng = np.random.default_rng(self.seed)
+        n_stored = self.posterior.states.sizes.get("draw", most)
         for chain in chains:
             for draw in evenly(n_stored, most // len(chains)):
                 yield self._source.draw(chain, draw, rng)

@@ -121,7 +121,8 @@ class Draws:
     def groups(self, align: bool, n_bytes: float) -> dict[str, xr.Dataset]:
         """ArviZ's groups. The log likelihood is by document, with the assignments summed out."""
         states, n_topics = self.posterior.states, len(self.priors.alpha)
-        n_chains, n_stored = states.sizes["chain"], states.sizes.get("draw", _DRAWS_FROM_Q)
+        n_chains = states.sizes["chain"]
+        n_stored = states.sizes.get("draw", _DRAWS_FROM_Q)
         per_draw = 8 * (n_topics * (self.corpus.n_words + len(self.corpus)) + len(self.corpus))
         draws = evenly(n_stored, int(n_bytes / per_draw / n_chains))
         sweeps = states["draw"].values[draws] if self.sampled else np.arange(len(draws))
@@ -168,13 +169,12 @@ class Draws:
         states, n_topics = self.posterior.states, len(columns)
         words, rows = np.unique(columns, return_inverse=True)
         tokens = np.flatnonzero(np.isin(self.tokens[1], words))
-        token_rows, topics = (
-            np.searchsorted(words, self.tokens[1][tokens]),
-            np.arange(n_topics)[:, None],
-        )
+        token_rows = np.searchsorted(words, self.tokens[1][tokens])
+        topics = np.arange(n_topics)[:, None]
         assignments, labels = states["assignments"].values, states["labels"].values
         shares = self.posterior.trace["share"].isel(draw=states["draw"].values).values
-        own, totals = np.empty((*labels.shape, columns.shape[1])), shares * self.corpus.n_tokens
+        own = np.empty((*labels.shape, columns.shape[1]))
+        totals = shares * self.corpus.n_tokens
         for place in np.ndindex(labels.shape[:2]):
             priors = self.priors_at(*place)
             counts = count_assignments(token_rows, assignments[place][tokens], len(words), n_topics)

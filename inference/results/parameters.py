@@ -53,9 +53,17 @@ class ParameterFit(Fit):
         values = self.log_density(data, threads=threads).to_numpy()
         return values, np.ones(len(values))
 
-    @property
+    @cached_property
     def has_spread(self) -> bool:
         return self._parameter_draws.sizes["draw"] * self.n_chains > 1
+
+    def overview(self) -> str:
+        table = self.summary().filter(["mean", "sd"])
+        return str(table.to_string(max_rows=40, float_format="{:.4g}".format))
+
+    def _monitored(self) -> list[Monitored]:
+        draws = self._parameter_draws
+        return [self._monitor(str(name), draws[name]) for name in self.posterior.means]
 
     def _unaligned(self, draws: xr.Dataset) -> xr.Dataset:
         return as_visited(draws, draws["labels"]) if self.permutes and "labels" in draws else draws
@@ -98,16 +106,23 @@ class ParameterFit(Fit):
         return states[[name for name in states if "draw" in states[name].dims]]
 
     def _predictive(self, chains: Any) -> list[Draw]:
+        """What predictions average over. A model may know something better than its draws."""
+        return self._stored(chains)
+
+    def _stored(self, chains: Any) -> list[Draw]:
         return list(self._sampled(_PREDICTIVE_DRAWS, chains))
 
     def _sampled(self, most: int, chains: Any) -> Iterator[Draw]:
-        arrays = {str(name): self._parameter_draws[name].values for name in self.posterior.means}
+        variables = self._parameter_draws.variables
+        arrays = {str(name): variables[name].values for name in self.posterior.means.variables}
         for chain in chains:
             for draw in evenly(self._parameter_draws.sizes["draw"], most // len(chains)):
                 yield {name: x[chain, draw] for name, x in arrays.items()}
 
     def _draws(self, align: bool, n_bytes: float) -> dict[str, xr.Dataset]:
-        draws, units, names = self._parameter_draws, self._units, list(self.posterior.means)
+        draws = self._parameter_draws
+        units = self._units
+        names = list(self.posterior.means)
         if units and 32 * units.size * self.n_chains > max(n_bytes, 1e6):
             units = None  # not even four draws a chain would fit
         per_draw = sum(array.nbytes for array in self.mean.values()) + (

@@ -76,10 +76,8 @@ def predictive_groups(fit: Any, posterior: xr.Dataset, n_bytes: float) -> dict[s
     rng, room = np.random.default_rng(fit.seed), int(n_bytes / 8 / size)
 
     def replicated(draws: xr.Dataset) -> xr.Dataset:
-        arrays, shape = (
-            {str(n): x.values for n, x in draws.items()},
-            (draws.sizes["chain"], draws.sizes["draw"]),
-        )
+        arrays = {str(n): x.values for n, x in draws.items()}
+        shape = (draws.sizes["chain"], draws.sizes["draw"])
         replicas = [
             fit._observed(
                 fit.model.replicate({n: x[place] for n, x in arrays.items()}, fit.data, rng)

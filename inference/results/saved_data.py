@@ -92,7 +92,8 @@ def _encode_corpus(corpus: Corpus) -> tuple[xr.Dataset, dict[str, Any]]:
 
 
 def _decode_corpus(arrays: xr.Dataset, labels: dict[str, Any]) -> Corpus:
-    vocabulary, metadata = decode_index(labels["vocabulary"]), decode_table(labels["metadata"])
+    vocabulary = decode_index(labels["vocabulary"])
+    metadata = decode_table(labels["metadata"])
     return Corpus(
         _sparse_matrix(
             arrays["counts"].values.astype(np.int64), arrays, len(metadata), len(vocabulary)

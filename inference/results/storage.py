@@ -2,6 +2,7 @@
 
 import json
 from os import PathLike
+from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from inference.run import Outcome, Posterior
 from ppl_models.data.files import existing, replacing
 
 FORMAT, VERSION = "ppl-models fit", 1
-_ARVIZ_BYTES = 16e6
+_ARVIZ_BYTES = 2e6, 16e6  # within these, the draws for ArviZ take twice the room of the states
 
 
 def save(fit: Fit, path: str | PathLike[str]) -> None:
@@ -53,7 +54,8 @@ def _for_arviz(fit: Fit) -> dict[str, xr.Dataset]:
         return str(label).replace("\0", "\\0").encode(errors="backslashreplace").decode()
 
     groups = {}
-    for name, group in fit._draws(True, _ARVIZ_BYTES).items():
+    n_bytes = float(np.clip(2 * fit.posterior.states.nbytes, *_ARVIZ_BYTES))
+    for name, group in fit._draws(True, n_bytes).items():
         indexes = fit._labelled(group).indexes
         groups[name] = group.assign_coords(
             {
@@ -85,16 +87,14 @@ def load(path: str | PathLike[str]) -> Any:
 
 def _decode(tree: xr.DataTree) -> Any:
     description = json.loads(tree.dataset["description"].values.tobytes())
-    (model_name, model_options), (engine_name, engine_options) = (
-        description["model"],
-        description["engine"],
-    )
+    model_name, model_options = description["model"]
+    engine_name, engine_options = description["engine"]
     if model_name == "PyroModel" or engine_name not in {
         *registry.MODELS[model_name].algorithms,
         "CustomGibbs",
     }:
         raise KeyError(engine_name)
-    model = getattr(ppl_models, model_name)(**model_options)
+    model = resolve_name(registry.MODELS[model_name].model)(**model_options)
     engine = getattr(engines, engine_name)(**engine_options)
     data = saved_data.decode(tree["data"].to_dataset().load(), description["data"])
     posterior = Posterior(

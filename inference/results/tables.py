@@ -89,7 +89,8 @@ def encode_table(table: pd.DataFrame) -> dict[str, Any]:
 
 
 def decode_table(record: dict[str, Any]) -> pd.DataFrame:
-    index, columns = decode_index(record["index"]), map(decode_index, record["columns"])
+    index = decode_index(record["index"])
+    columns = map(decode_index, record["columns"])
     series = {i: pd.Series(column, dtype=column.dtype) for i, column in enumerate(columns)}
     table = pd.DataFrame(series, index=range(len(index)))
     return table.set_axis(index).set_axis(decode_index(record["names"]), axis=1)

@@ -1,7 +1,7 @@
 """What the fits of tables share."""
 
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any
 
@@ -28,10 +28,11 @@ class TableFit(ParameterFit):
 
     @abstractmethod
     def _evaluator(self, rows: np.ndarray, want: str | None, workers: Workers) -> Evaluator:
-        """`want` is None, "hidden" or "cells": the last asks for each cell's mean and variance."""
+        """`want` is None, "hidden", "signal" for the cells' means, or "cells" for variances too."""
 
-    @abstractmethod
-    def _draw_from_q(self, rng: np.random.Generator) -> Draw: ...
+    def _draws_from_q(self, rng: np.random.Generator, n: int) -> Draw:
+        """Arrays with a first axis of draws, for an engine that stores q in place of its draws."""
+        raise NotImplementedError
 
     @property
     @abstractmethod
@@ -50,8 +51,9 @@ class TableFit(ParameterFit):
 
     def transform(self, data: Any, *, threads: int | None = None) -> pd.DataFrame:
         table = self.prepare(data)
-        hidden = self._average(table, "hidden", self._predictive(self.chains_used), threads)[1]
-        return pd.DataFrame(hidden, table.index).rename_axis(columns="component")
+        hidden = self._hidden(table, threads)
+        components = pd.RangeIndex(hidden.shape[1], name="component")
+        return pd.DataFrame(hidden, table.index, components, copy=False)
 
     def impute(self, data: Any, return_sd: bool = False) -> Any:
         """The data with each missing cell at its predictive mean.
@@ -60,18 +62,21 @@ class TableFit(ParameterFit):
         """
         table = self.prepare(data).dense()
         gaps = np.isnan(table.values)
-        rows, values, sds = gaps.any(axis=1), table.values.copy(), np.zeros(gaps.shape)
-        if rows.any():
-            _, mean, variance = self._average(
-                table.select(rows), "cells", self._predictive(range(self.n_chains))
+        rows = np.flatnonzero(gaps.any(axis=1))
+        tables = [table.values.copy(), np.zeros(gaps.shape)][: 1 + bool(return_sd)]
+        if len(rows):
+            draws = self._predictive(range(self.n_chains))
+            _, mean, *variance = self._average(
+                table.select(rows), "cells" if return_sd else "signal", draws
             )
-            values[gaps], sds[gaps] = mean[gaps[rows]], np.sqrt(variance[gaps[rows]])
-        filled, spread = (pd.DataFrame(x, table.index, table.columns) for x in (values, sds))
-        return (filled, spread) if return_sd else filled
+            for out, cells in zip(tables, [mean, *map(np.sqrt, variance)], strict=True):
+                out[rows] = np.where(gaps[rows], cells, out[rows])
+        frames = tuple(pd.DataFrame(x, table.index, table.columns, copy=False) for x in tables)
+        return frames if return_sd else frames[0]
 
     def sample(self, n: int, seed: int | None = None) -> pd.DataFrame:
         """New rows from the posterior predictive."""
-        rng, draws = np.random.default_rng(seed), self._predictive(range(self.n_chains))
+        rng, draws = np.random.default_rng(seed), self._stored(range(self.n_chains))
         counts = rng.multinomial(whole_number("n", n), np.full(len(draws), 1 / len(draws)))
         rows = np.vstack(
             [
@@ -97,17 +102,14 @@ class TableFit(ParameterFit):
         states, means = self.posterior.states, self.posterior.means
         if "draw" in states.dims:
             return super()._parameter_draws
-        rng = np.random.default_rng(self.seed)
-        draws = [
-            self._draw_from_q(rng)
-            for _ in range(int(np.clip(_BYTES_FROM_Q / means.nbytes, 20, _DRAWS_FROM_Q)))
-        ]
+        n = int(np.clip(_BYTES_FROM_Q / means.nbytes, 20, _DRAWS_FROM_Q))
+        draws = self._draws_from_q(np.random.default_rng(self.seed), n)
         return xr.Dataset(
-            {
-                n: (("chain", "draw", *x.dims[1:]), np.array([[d[str(n)] for d in draws]]))
-                for n, x in means.items()
-            }
+            {name: (("chain", "draw", *means[name].dims[1:]), x[None]) for name, x in draws.items()}
         )
+
+    def _hidden(self, table: Table, threads: int | None = None) -> np.ndarray:
+        return self._average(table, "hidden", self._predictive(self.chains_used), threads)[1]
 
     def _average(
         self, table: Table, want: str | None, draws: list[Draw], threads: int | None = None
@@ -115,8 +117,8 @@ class TableFit(ParameterFit):
         """The log of the mean density, then the evaluator's arrays, averaged with those weights."""
         parts = []
         with Workers(threads) as workers:
-            for rows in row_blocks(len(table), table.n_features // 8):
-                evaluate = self._evaluator(table.select(rows).dense().values, want, workers)
+            for rows in self._blocks(table):
+                evaluate = self._evaluator(rows, want, workers)
                 total, *averages = evaluate(draws[0])
                 for draw in draws[1:]:
                     density, *arrays = evaluate(draw)
@@ -128,6 +130,8 @@ class TableFit(ParameterFit):
                         old + share * (new - old) for old, new in zip(averages, arrays, strict=True)
                     ]
                 parts.append([total - np.log(len(draws)), *averages])
+        if len(parts) == 1:
+            return parts[0]
         return [np.concatenate(arrays) for arrays in zip(*parts, strict=True)]
 
     def _coordinates(self) -> dict[str, Any]:
@@ -143,12 +147,18 @@ class TableFit(ParameterFit):
         return Units("rows", "row", len(self.data), self.data.weights) if rows else None
 
     def _training_log_likelihoods(self, draws: list[Draw]) -> np.ndarray:
-        values = np.empty((len(draws), len(self.data)))
         with Workers() as workers:
-            for block in row_blocks(len(self.data), self.data.n_features // 8):
-                evaluate = self._evaluator(self.data.select(block).dense().values, None, workers)
-                values[:, block] = [evaluate(draw)[0] for draw in draws]
-        return values
+            evaluators = (self._evaluator(rows, None, workers) for rows in self._blocks(self.data))
+            return np.hstack([[evaluate(draw)[0] for draw in draws] for evaluate in evaluators])
+
+    def _blocks(self, table: Table) -> Iterator[np.ndarray]:
+        """Dense rows, few enough that the arrays made from them stay small."""
+        for rows in row_blocks(len(table), self._cells_per_row):
+            yield table.values[rows].toarray() if table.is_sparse else table.values[rows]
+
+    @property
+    def _cells_per_row(self) -> int:
+        return self.data.n_features
 
     def _observed(self, data: Table) -> dict[str, Any]:
         return {"rows": (("row", "feature"), data.dense().values)}

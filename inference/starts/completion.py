@@ -131,10 +131,8 @@ class CompletionProblem(Algorithm):
         point = Point(0.0, (users, items), precisions, 0.5, np.zeros((2, rank + 1)))
         if (given := self.given) is None:
             return point
-        items[:, :-1], users[:, :-1] = (
-            given["item_factors"] / self.scale,
-            given.get("user_factors", users[:, :-1]),
-        )
+        items[:, :-1] = given["item_factors"] / self.scale
+        users[:, :-1] = given.get("user_factors", users[:, :-1])
         users[:, -1], items[:, -1] = (
             given.get(name, 0) / self.scale for name in ("user_bias", "item_bias")
         )
@@ -153,10 +151,8 @@ class CompletionProblem(Algorithm):
         """Draw the items, then the users, or set their q. Returns the users' squared residuals."""
         roots = np.sqrt(point.noise), np.ones(self.data.shape[ITEMS])
         for side in (ITEMS, USERS):
-            other, prior = (
-                point.tables[1 - side],
-                (point.prior_precisions(side), point.centres[side]),
-            )
+            other = point.tables[1 - side]
+            prior = (point.prior_precisions(side), point.centres[side])
             own, spread = (
                 (None, other[:0]) if variances is None else (variances[side], variances[1 - side])
             )

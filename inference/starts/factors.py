@@ -35,11 +35,9 @@ class FactorProblem(Algorithm):
 
     def __post_init__(self) -> None:
         self.mean, self.scale = np.array(self.model.mean), np.array(self.model.scale)
-        self.rank, self.n_features, self.n_observations = (
-            self.model.rank,
-            len(self.mean),
-            len(self.data),
-        )
+        self.rank = self.model.rank
+        self.n_features = len(self.mean)
+        self.n_observations = len(self.data)
         shapes = {
             "offset": self.mean.shape,
             "loadings": (self.n_features, self.rank),
@@ -77,10 +75,8 @@ class FactorProblem(Algorithm):
             ) / self.scale
             noise = self.given.get("noise_variance", noise * self.scale**2) / self.scale**2
         elif self.engine.init == "prior":
-            loadings, offset = (
-                rng.normal(0, model.loading_sd, shape),
-                rng.normal(0, model.offset_sd, shape[0]),
-            )
+            loadings = rng.normal(0, model.loading_sd, shape)
+            offset = rng.normal(0, model.offset_sd, shape[0])
             noise = model.noise_scale / rng.gamma(
                 model.noise_shape, size=1 if model.shared_noise else shape[0]
             )

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -23,7 +23,7 @@ from ppl_models.maths.random import draw_dirichlet
 _ROWS = 2000
 _MOST_TRIES = 10
 _WORK = 4e7  # multiplications that one step of all the tries may take
-_STEPS = 12
+_STEPS, _TOLERANCE = 12, 1e-4
 
 
 class Parameters(NamedTuple):
@@ -36,6 +36,7 @@ class Parameters(NamedTuple):
 class MixtureProblem(Algorithm):
     """What every mixture algorithm is built from."""
 
+    uses_workers: ClassVar[bool] = True
     model: GaussianMixture
     data: Table
 
@@ -108,7 +109,8 @@ class MixtureProblem(Algorithm):
 
     def _from_labels(self, rows: np.ndarray, weights: np.ndarray, labels: np.ndarray) -> Parameters:
         """Each cluster's own moments, with the prior's help for those that are small."""
-        counts, means = np.bincount(labels, weights, self.n_components), self.prior.means.copy()
+        counts = np.bincount(labels, weights, self.n_components)
+        means = self.prior.means.copy()
         scatter = np.zeros_like(self.prior.scale)
         for k in np.flatnonzero(counts):
             own, weight = rows[labels == k], weights[labels == k]
@@ -129,9 +131,13 @@ class MixtureProblem(Algorithm):
         )
 
     def _improved(self, rows: MixtureRows, start: Parameters) -> tuple[float, Parameters]:
+        before = -np.inf
         for _ in range(_STEPS):
             moments, log_likelihood = rows.e_step(Components.at(*start), self.workers)
             start = self._smoothed(moments)
+            if abs(log_likelihood - before) < _TOLERANCE * moments.counts.sum():
+                break
+            before = log_likelihood
         return log_likelihood, start
 
     def _around(self, means: np.ndarray) -> Parameters:

@@ -42,7 +42,8 @@ class HMMProblem(Algorithm):
     def __post_init__(self) -> None:
         self.prior, self.n_states = self.model.prior(), self.model.n_states
         self.given = self._checked_init(self.engine.init)
-        self.n_observations, self.axes = self.data.n_steps, axes_of(self.prior.emission)
+        self.n_observations = self.data.n_steps
+        self.axes = axes_of(self.prior.emission)
         self.bytes_per_draw = sum(x.nbytes for x in self.prior.mean().values()) + 8 * self.n_states
 
     @cached_property
@@ -161,7 +162,9 @@ class HMMProblem(Algorithm):
         return log_likelihood, start
 
     def _checked_init(self, init: Any) -> Parameters | None:
-        n, emission, moves = self.n_states, self.prior.emission, self.prior.moves.mean()
+        n = self.n_states
+        emission = self.prior.emission
+        moves = self.prior.moves.mean()
         shapes = emission.given_shapes() | {"initial": (n,), "transitions": (n, n)}
         if (given := given_start(init, shapes, next(iter(shapes)))) is None:
             return None

@@ -1,17 +1,24 @@
-"""k-means++ for a mixture's many small starts, where calling scikit-learn would dominate."""
+"""k-means++ for starts. Importing and calling scikit-learn's would outlast a small fit."""
 
 import numpy as np
 
 from ppl_models.maths.compiled import summing_kernel
 
 _MOST_PASSES = 20
+_TOLERANCE = 1e-4
 
 
 @summing_kernel
 def _distances(points: np.ndarray, centre: np.ndarray, out: np.ndarray) -> None:
     for n in range(len(out)):
         out[n] = 0
-    for d in range(len(points)):
+    whole = len(points) - len(points) % 4
+    for d in range(0, whole, 4):
+        a, b, c, e = points[d], points[d + 1], points[d + 2], points[d + 3]
+        w, x, y, z = centre[d], centre[d + 1], centre[d + 2], centre[d + 3]
+        for n in range(len(out)):
+            out[n] += (a[n] - w) ** 2 + (b[n] - x) ** 2 + (c[n] - y) ** 2 + (e[n] - z) ** 2
+    for d in range(whole, len(points)):
         feature, middle = points[d], centre[d]
         for n in range(len(out)):
             out[n] += (feature[n] - middle) ** 2
@@ -72,7 +79,7 @@ def _lloyd(
             sums[labels[n], -1] += 1
             for d in range(len(points)):
                 sums[labels[n], d] += points[d, n]
-        if cost >= before:
+        if cost >= before * (1 - _TOLERANCE):
             return
         before = cost
         for k in range(len(centres)):
@@ -85,11 +92,9 @@ def k_means_labels(
 ) -> tuple[np.ndarray, float]:
     """Labels for points of shape (feature, row), and their summed squared distance."""
     n_features, n_rows = points.shape
-    centres, nearest, own = (
-        np.empty((n_clusters, n_features)),
-        np.full(n_rows, 1e100),
-        np.empty(n_rows),
-    )
+    centres = np.empty((n_clusters, n_features))
+    nearest = np.full(n_rows, 1e100)
+    own = np.empty(n_rows)
     labels = np.zeros(n_rows, np.int64)
     _seed(points, rng.random((n_clusters, 2 + int(np.log(n_clusters)))), centres, nearest, own)
     _lloyd(points, centres, nearest, own, np.empty((n_clusters, n_features + 1)), labels)

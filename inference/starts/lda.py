@@ -10,18 +10,23 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from scipy.optimize import linear_sum_assignment
 from scipy.special import softmax
 
 from inference.algorithm import Algorithm
+from inference.results.alignment import best_match
 from inference.results.lda import LDAFit
-from inference.starts.clustering import k_means, leading_directions
+from inference.results.neighbours import unit_rows
+from inference.starts.k_means import k_means_labels
 from ppl_models.data import Corpus
 from ppl_models.lda import LDA
 from ppl_models.maths import lanes
 from ppl_models.maths.admixture import Rows, expected_counts
 from ppl_models.maths.lda_priors import Priors
+from ppl_models.maths.library_threads import library_threads
 from ppl_models.maths.random import draw_log_gamma
+from ppl_models.maths.sparse_products import SparseProducts
+from ppl_models.maths.subspace import leading_singular
+from ppl_models.maths.workers import Workers
 
 _MOST_DOCUMENTS = 5000  # clustered; more add time and little else
 _MOST_DIRECTIONS = 64
@@ -66,7 +71,9 @@ class Problem(Algorithm):
 
     def default_start(self, rng: np.random.Generator) -> np.ndarray:
         if self.clusters_help:
-            clusters = _best_labels(_cluster_counts(self.corpus, self.n_topics, rng), self.priors)
+            clusters = _best_labels(
+                _cluster_counts(self.corpus, self.n_topics, rng, self.workers), self.priors
+            )
         else:
             clusters = rng.multinomial(self.corpus.frequencies, [1 / self.n_topics] * self.n_topics)
         # Half random, so that no word starts barred from a topic and no two topics tie.
@@ -76,10 +83,8 @@ class Problem(Algorithm):
         """The E-step with posterior means in place of exp E[log .], which locks in less."""
 
         n_topics, priors, workers = self.n_topics, self.priors, self.workers
-        theta, beta = (
-            lanes.pad(np.ones((len(self.corpus), n_topics))),
-            lanes.zeros(*word_counts.shape),
-        )
+        theta = lanes.pad(np.ones((len(self.corpus), n_topics)))
+        beta = lanes.zeros(*word_counts.shape)
 
         def set_topics(counts: np.ndarray, prior: Any) -> None:
             np.add(counts, prior, out=beta[:, :n_topics])
@@ -109,13 +114,23 @@ def _checked_init(init: Any, model: LDA, corpus: Corpus) -> np.ndarray | None:
     return model.checked_topics("init", init, corpus.n_words)
 
 
-def _cluster_counts(corpus: Corpus, n_clusters: int, rng: np.random.Generator) -> np.ndarray:
+def _cluster_counts(
+    corpus: Corpus, n_clusters: int, rng: np.random.Generator, workers: Workers
+) -> np.ndarray:
     """The word counts of each cluster of documents, scaled up to the whole corpus."""
     rows = rng.permutation(np.flatnonzero(corpus.lengths))[: max(_MOST_DOCUMENTS, 10 * n_clusters)]
     counts = corpus.counts[rows].astype(np.float64)
     scaled = counts * corpus.lengths[rows, None] ** -0.5 * (counts.sum(axis=0) + 1) ** -0.5
-    points = leading_directions(scaled.tocsr(), min(n_clusters, _MOST_DIRECTIONS), rng)
-    labels = k_means(points, n_clusters, rng)
+    products = SparseProducts(scaled.tocsr(), workers.threads, np.float32)
+    with library_threads(1):  # rounding varies with BLAS's threads, and could change a label
+        left, values, _ = leading_singular(
+            products, min(n_clusters, _MOST_DIRECTIONS), rng, most_passes=2
+        )
+    points = unit_rows(left * values).T.copy()
+    tries = workers.map(
+        lambda own: k_means_labels(points, n_clusters, own), rng.spawn(4 if n_clusters <= 50 else 2)
+    )
+    labels, _ = min(tries, key=lambda pair: pair[1])
     members = sparse.csr_array(
         (np.ones(len(rows)), (np.arange(len(rows)), labels)), (len(rows), n_clusters)
     )
@@ -124,7 +139,9 @@ def _cluster_counts(corpus: Corpus, n_clusters: int, rng: np.random.Generator) -
 
 def _best_labels(clusters: np.ndarray, priors: Priors) -> np.ndarray:
     """Give seeded topics the clusters richest in their seeds, and a large α a large cluster."""
+    if not np.ptp(priors.classes):
+        return clusters
     sizes = clusters.sum(axis=0) + 1
     smoothed = clusters + clusters.mean(axis=1, keepdims=True) / 10 + 0.01
     fit = priors.seeds.T @ np.log(smoothed / sizes) + np.outer(priors.alpha, np.log(sizes))
-    return clusters.take(linear_sum_assignment(fit, maximize=True)[1], axis=1)
+    return clusters.take(best_match(fit, np.zeros(len(fit))), axis=1)

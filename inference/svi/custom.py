@@ -81,7 +81,8 @@ class CustomSites(Algorithm):
 
     def programs(self) -> Programs:
         self.data = self.data.on(self.engine.device)
-        self.program, guide = _copied(self.model.program), self.model.guide or AutoNormal
+        self.program = _copied(self.model.program)
+        guide = self.model.guide or AutoNormal
         hidden = poutine.block(self.program, hide=self.sites.discrete)
         self.guide = guide(hidden) if isinstance(guide, type) else _copied(guide)
         model, loss = self.program, pyro.infer.Trace_ELBO()

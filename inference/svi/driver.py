@@ -68,7 +68,9 @@ def ascend(guide: Guide, engine: Any, run: Run) -> Outcome:
         raise ValueError(
             f"guide must be {choices} for {type(guide.model).__name__}, not {engine.guide!r}"
         )
-    data, (rng,), device = guide.data, run.generators(1), _checked_device(engine.device)
+    data = guide.data
+    (rng,) = run.generators(1)
+    device = _checked_device(engine.device)
     # Small steps gain little however far they have to go, so the tolerance shrinks with them.
     tolerance = engine.tol * guide.n_observations * min(1, engine.learning_rate / 0.1)
     batch_size, limit = engine.batch_size, Limit(engine.name, "steps", engine.steps)

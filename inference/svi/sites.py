@@ -8,10 +8,12 @@ import pyro
 import torch
 from torch.distributions import biject_to, constraints
 
+from inference import registry
+from inference.algorithm import Algorithm
+from inference.engines import Gibbs
 from inference.run import Posterior, n_draws_from_q
 from inference.starts.factors import FactorProblem
 from inference.starts.gmm import MixtureProblem, Parameters
-from inference.starts.hmm import HMMProblem
 from inference.svi.driver import Programs, Start
 from ppl_models.data.table import Covariance
 from ppl_models.maths.factor_step import Loadings
@@ -107,7 +109,7 @@ class NormalGuide:
 
 
 class MixtureSites(NormalGuide, MixtureProblem):
-    guides = ("mle",)
+    guides, uses_workers = ("mle",), False
 
     def start_sites(self, rng: np.random.Generator) -> dict[str, np.ndarray]:
         weights, means, blocks = self.start(rng)
@@ -138,12 +140,28 @@ class FactorSites(NormalGuide, FactorProblem):
         return Drawn(Loadings.at(weights, values["standard_precision"]))
 
 
-class HMMSites(NormalGuide, HMMProblem):
-    guides, uses_workers = ("mle",), False
+class HostedSites(NormalGuide, Algorithm):
+    """For any model with a Gibbs sampler, which gives the start, and records and aligns the draws.
+
+    The sampler's `start(rng)` and a state's `draw` are dicts of arrays. They are taken to be the
+    model's sites, unless it has `to_sites` and `from_sites`.
+    """
+
+    guides = ("mle",)
+
+    def __post_init__(self) -> None:
+        sampler = registry.algorithm(self.model, Gibbs())
+        self.host = sampler(self.model, self.data, self.engine, self.workers)
+        self.n_observations = self.host.n_observations
+        self.bytes_per_draw = self.host.bytes_per_draw
+
+    def recorder(self, state: Any, n_stored: int) -> Any:
+        return self.host.recorder(state, n_stored)
 
     def start_sites(self, rng: np.random.Generator) -> dict[str, np.ndarray]:
-        return self.model.to_sites(self.start(rng))
+        return getattr(self.model, "to_sites", dict)(self.host.start(rng))
 
-    def state_from(self, sites: dict[str, torch.Tensor], rng: np.random.Generator) -> Any:
-        moves = self.model.log_moves(sites).exp().numpy()
-        return Drawn({"moves": moves} | self.prior.emission.from_sites(sites))
+    def state_from(self, sites: dict[str, torch.Tensor], rng: np.random.Generator) -> Drawn:
+        if hasattr(self.model, "from_sites"):
+            return Drawn(self.model.from_sites(sites))
+        return Drawn({name: value.numpy() for name, value in sites.items()})

@@ -60,10 +60,8 @@ class Limit(NamedTuple):
 
 def optimise(algorithm: Optimisation, engine: Any, run: Run) -> Outcome:
     """The restart that ends with the highest objective, among those with no caveat if any."""
-    limit, generators = (
-        Limit(engine.name, "max_iter", engine.max_iter),
-        run.generators(engine.restarts),
-    )
+    limit = Limit(engine.name, "max_iter", engine.max_iter)
+    generators = run.generators(engine.restarts)
     settled = partial(has_settled, tolerance=engine.tol * algorithm.n_observations)
 
     def restarts() -> Iterator[Climb]:

@@ -42,7 +42,9 @@ class MeanField(FactorProblem):
         return State(start, self.rows.e_step(start), np.full(self.rank, self.model.loading_sd**-2))
 
     def step(self, state: State, rng: np.random.Generator) -> float:
-        model, statistics, ones = self.model, state.statistics, np.ones(self.n_features)
+        model = self.model
+        statistics = state.statistics
+        ones = np.ones(self.n_features)
         weights, roots = self.row_posterior(statistics, state.loadings.precisions, state.relevance)
         rows = Loadings(weights, ones, ones, roots.mT @ roots)
         shape, rate = state.noise = self.noise_posterior(statistics, rows)
@@ -62,10 +64,8 @@ class MeanField(FactorProblem):
         )
 
         squares = np.sum(weights**2 + np.square(state.roots).sum(axis=1), axis=0)
-        divergence, log_relevance = (
-            gamma_divergence(shape, rate, model.noise_shape, model.noise_scale),
-            np.log(state.relevance),
-        )
+        divergence = gamma_divergence(shape, rate, model.noise_shape, model.noise_scale)
+        log_relevance = np.log(state.relevance)
         if model.ard:
             a, b = self.relevance_posterior(squares[:-1])
             state.relevance, log_relevance = a / b, digamma(a) - np.log(b)

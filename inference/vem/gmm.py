@@ -16,7 +16,6 @@ from typing import Any
 import numpy as np
 from scipy.special import digamma
 
-from inference.engines import Engine, VariationalEM
 from inference.results.gmm import AXES
 from inference.run import Posterior, one_chain
 from inference.starts.gmm import MixtureProblem
@@ -25,11 +24,6 @@ from ppl_models.gmm import GaussianMixture
 from ppl_models.maths.dirichlet import log_marginal
 from ppl_models.maths.mixture_step import MixtureRows
 from ppl_models.maths.normal_wishart import Components, Moments, NormalWishart
-
-
-def default_engine(model: GaussianMixture, table: Table) -> Engine:
-    """It is as quick as EM, and its prior keeps a component from collapsing."""
-    return VariationalEM()
 
 
 def collapsed_log_joint(
@@ -77,10 +71,8 @@ class MeanField(MixtureProblem):
         )
 
     def posterior(self, state: State) -> Posterior:
-        q, counts = (
-            self.prior.updated(state.moments),
-            self.model.concentration + state.moments.counts,
-        )
+        q = self.prior.updated(state.moments)
+        counts = self.model.concentration + state.moments.counts
         means = {"weights": counts / counts.sum(), "means": q.means, "blocks": q.mean_covariances()}
         factors = {"concentration": counts, "mean_count": q.counts, "dof": q.dof}
         return Posterior(
@@ -115,5 +107,7 @@ class OnlineMeanField(MeanField):
             state.moments = state.moments.scaled(1 - rho).joined(
                 new.scaled(rho * self.n_rows / len(values))
             )
-            state.t, whole, entropy = state.t + 1, whole.joined(new), entropy + new_entropy
+            state.t = state.t + 1
+            whole = whole.joined(new)
+            entropy = entropy + new_entropy
         return self.bound(whole, entropy)

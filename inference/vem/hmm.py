@@ -16,7 +16,6 @@ from typing import Any
 
 import numpy as np
 
-from inference.engines import Engine, VariationalEM
 from inference.run import Posterior, drawn_from_q, point_estimate
 from inference.starts.hmm import HMMProblem
 from ppl_models.data.sequences import Sequences
@@ -25,11 +24,6 @@ from ppl_models.hmm import HMM
 from ppl_models.maths.hmm_parameters import split_moves
 from ppl_models.maths.hmm_step import Statistics
 from ppl_models.maths.trellis import Trellis
-
-
-def default_engine(model: HMM, data: Sequences) -> Engine:
-    """It is as quick as EM, and its prior keeps a state from collapsing."""
-    return VariationalEM()
 
 
 @dataclass
@@ -93,5 +87,8 @@ class MeanField(_Ascent):
         return self.prior.log_evidence(state.statistics) + entropy
 
     def posterior(self, state: State) -> Posterior:
-        q, rng = self.prior.updated(state.statistics), np.random.default_rng(state.seed)
-        return drawn_from_q(split_moves(q.mean()), lambda: split_moves(q.draw(rng)), self.axes)
+        q = self.prior.updated(state.statistics)
+        rng = np.random.default_rng(state.seed)
+        return drawn_from_q(
+            split_moves(q.mean()), lambda n: split_moves(q.draw(rng, (n,))), self.axes
+        )

@@ -195,7 +195,8 @@ class CollapsedVariational(Problem):
         priors = state.priors
         alpha, eta = lanes.pad(priors.alpha), priors.eta.astype(np.float32)
         eta_total = lanes.pad(priors.word_totals, fill=1.0)
-        n_k = state.n_dk.sum(axis=0, dtype=np.float64).astype(np.float32)
+        by_word = len(state.n_wk) < len(state.n_dk) and not priors.seeds.nnz  # the shorter sum
+        n_k = (state.n_wk if by_word else state.n_dk).sum(0, np.float64).astype(np.float32)
 
         def update(c: int) -> tuple[np.ndarray, float]:
             cell = self.cells[c]

@@ -1,7 +1,7 @@
 """A collection of documents as counts of words."""
 
 from array import array
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -22,8 +22,9 @@ _LARGE = 100_000  # tokens
 
 
 def _removals(words: Any = (), reason: Any = (), tokens: Any = ()) -> pd.DataFrame:
-    table = pd.DataFrame({"word": words, "reason": reason, "tokens": np.asarray(tokens, np.int64)})
-    return table.astype({"word": object, "reason": object})
+    table = pd.DataFrame({"word": words, "reason": reason}, dtype=object)
+    table["tokens"] = np.asarray(tokens, np.int64)
+    return table
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -88,16 +89,24 @@ class Corpus:
             if not isinstance(text, str):
                 raise TypeError(f"Document {i} is not a string: {text!r:.60}")
         table = document_table(texts, len(documents), ids, metadata)
-        raw = cls.from_tokens(tokenizer.split(documents), metadata=table)
-        verdicts = pd.DataFrame(
-            [tokenizer.judge(token) for token in raw.vocabulary.tolist()],
-            columns=["word", "reason"],
-        ).assign(tokens=raw.frequencies)
-        stays = verdicts["reason"].isna()
-        columns, words = pd.factorize(verdicts["word"].where(stays), sort=True)
-        gone = verdicts[~stays].groupby(["word", "reason"], as_index=False).sum()
-        corpus = raw._recode(columns, pd.Index(words), _removals(*gone.to_numpy().T))
-        return replace(corpus, tokenizer=tokenizer)
+        if not documents:
+            raise ValueError("The corpus is empty: it has no documents")
+        tokens, codes, lengths = tokenizer.split(documents)
+        verdicts = list(map(tokenizer.judge, tokens))
+        kept = pd.Index([None if reason else word for word, reason in verdicts])
+        places, words = kept.factorize(sort=True)
+        columns = places.astype(np.int32)[codes]
+        stays = np.flatnonzero(columns >= 0)
+        starts = np.searchsorted(stays, np.append(0, lengths.cumsum()))
+
+        gone: Counter[Any] = Counter()
+        frequencies = np.bincount(codes, minlength=len(tokens)).tolist()
+        for i in np.flatnonzero(places < 0).tolist():
+            gone[verdicts[i]] += frequencies[i]
+        rows = sorted((*verdict, n) for verdict, n in gone.items())
+        removed = _commonest_first(_removals(*zip(*rows, strict=True)))
+        counts = _count(starts, columns[stays], len(words))
+        return cls(counts, words.rename("word"), table, columns[stays], tokenizer, removed)
 
     @classmethod
     def from_tokens(
@@ -130,7 +139,7 @@ class Corpus:
         cls, rows: np.ndarray, columns: np.ndarray, n_documents: int, vocabulary: pd.Index
     ) -> Self:
         """The reverse of `tokens(in_reading_order=True)`."""
-        counts = _count(rows, columns, n_documents, len(vocabulary))
+        counts = _count(np.searchsorted(rows, np.arange(n_documents + 1)), columns, len(vocabulary))
         table = document_table(None, n_documents, None, None)
         return cls(counts, vocabulary, table, columns.astype(np.int32))
 
@@ -314,20 +323,17 @@ class Corpus:
 
     def _recode(self, columns: np.ndarray, vocabulary: pd.Index, report: pd.DataFrame) -> "Corpus":
         """Move each word to its new column; -1 removes it."""
-        cells = self.counts.tocoo()
-        new = columns[cells.col]
-        kept = new >= 0
-        counts = _count(cells.row[kept], new[kept], len(self), len(vocabulary), cells.data[kept])
+        new = columns.astype(np.int32)[self.counts.indices]
+        kept = np.flatnonzero(new >= 0)
+        starts = np.searchsorted(kept, self.counts.indptr)
+        counts = _count(starts, new[kept], len(vocabulary), self.counts.data[kept])
         sequence = None if self.sequence is None else columns.astype(np.int32)[self.sequence]
-        removed = pd.concat([self.removed, report])
         return replace(
             self,
             counts=counts,
             vocabulary=vocabulary.rename("word"),
             sequence=None if sequence is None else sequence[sequence >= 0],
-            removed=removed.sort_values(
-                "tokens", ascending=False, kind="stable", ignore_index=True
-            ),
+            removed=_commonest_first(pd.concat([self.removed, report])),
         )
 
 
@@ -339,8 +345,18 @@ def _documents(source: Any, name: str, expected: str) -> Iterable[Any]:
     return source
 
 
+def _commonest_first(removed: pd.DataFrame) -> pd.DataFrame:
+    return removed.sort_values("tokens", ascending=False, kind="stable", ignore_index=True)
+
+
 def _count(
-    rows: np.ndarray, columns: np.ndarray, n_rows: int, n_columns: int, weights: Any = None
+    starts: np.ndarray, columns: np.ndarray, n_columns: int, weights: Any = None
 ) -> sparse.csr_array:
-    weights = np.ones(len(rows), np.int64) if weights is None else weights
-    return sparse.csr_array((weights, (rows, columns)), shape=(n_rows, n_columns))
+    """Row i has the columns from starts[i] up to starts[i + 1]. Repeats are added up."""
+    weights = np.ones(len(columns), np.int64) if weights is None else weights
+    structure = columns.astype(np.int32), starts.astype(np.int32)
+    counts = sparse.csr_array((weights, *structure), (len(starts) - 1, n_columns))
+    if not counts.has_sorted_indices:
+        counts = counts.tocsc().tocsr()  # quicker than sorting each row
+    counts.sum_duplicates()
+    return counts

@@ -177,27 +177,33 @@ _LDAC_LINE = re.compile(r"[0-9]{1,12}(?:\s++[0-9]{1,12}+:[0-9]{1,12}+(?:\.0*)?+)
 _UCI_LINE = r"[0-9]{1,12}+[ \t]++[0-9]{1,12}+[ \t]++[0-9]{1,12}+(?:\.0*)?+[ \t]*+(?:\n\s*+|\Z)"
 
 
+def _whole_numbers(text: str) -> np.ndarray:
+    """Some programs write a count as 3.0. Reading floats is several times slower."""
+    return np.fromstring(text, float if "." in text else np.int64, sep=" ").astype(np.int64)
+
+
 def _parse_ldac(text: str, words: Any) -> sparse.coo_array:
     """Each line is `n word:count ...`, with n pairs and words numbered from 0."""
     documents = []
-    for number, line in files.numbered_lines(text):
+    for number, line in (lines := files.numbered_lines(text)):
         if not _LDAC_LINE.fullmatch(line):
             raise ValueError(
                 f"Line {number} is not `n word:count ...` in whole numbers from 0: {line:.60}"
             )
-        numbers = np.fromstring(line.replace(":", " "), sep=" ").astype(np.int64)
+        numbers = _whole_numbers(line.replace(":", " "))
         pairs = numbers[1:].reshape(-1, 2)
         if numbers[0] != len(pairs):
             raise ValueError(f"Line {number} announces {numbers[0]} words but has {len(pairs)}")
-        if words is not None and (highest := pairs[:, 0].max(initial=-1)) >= len(words):
-            raise ValueError(
-                f"Line {number} has word {highest}, counting from 0, but the vocabulary has "
-                f"{len(words)} words"
-            )
         documents.append(pairs)
     columns, counts = np.concatenate(documents).T
     rows = np.repeat(np.arange(len(documents)), [len(pairs) for pairs in documents])
     n_words = columns.max(initial=-1) + 1 if words is None else len(words)
+    if (outside := columns >= n_words).any():
+        i = outside.argmax()
+        raise ValueError(
+            f"Line {lines[rows[i]][0]} has word {columns[i]}, counting from 0, but the vocabulary "
+            f"has {n_words} words"
+        )
     return _matrix(counts, rows, columns, len(documents), n_words)
 
 
@@ -211,7 +217,7 @@ def _parse_uci(text: str) -> sparse.coo_array:
         raise ValueError(
             f"Line {number} is not `document word count` in whole, non-negative numbers"
         )
-    numbers = np.fromstring(text, sep=" ").astype(np.int64)
+    numbers = _whole_numbers(text)
     n_documents, n_words, n_entries = numbers[:3]
     rows, columns, counts = numbers[3:].reshape(-1, 3).T
     if len(counts) != n_entries:

@@ -58,10 +58,10 @@ def checked_vocabulary(words: Any, n_columns: int) -> pd.Index:
             f"The vocabulary has {len(words)} words but the counts have {n_columns} columns"
         )
     kind = Integral if words and isinstance(words[0], Integral) else str
-    for word in words:
-        if not isinstance(word, kind):
-            raise TypeError(f"Words must be all strings or all integers, but one is {word!r}")
-    index = pd.Index([str(w) if kind is str else int(w) for w in words], name="word")
+    if not all(issubclass(own, kind) for own in set(map(type, words))):
+        odd = next(word for word in words if not isinstance(word, kind))
+        raise TypeError(f"Words must be all strings or all integers, but one is {odd!r}")
+    index = pd.Index(list(map(str if kind is str else int, words)), name="word")
     if index.has_duplicates:
         raise ValueError(f"The vocabulary lists {index[index.duplicated()][0]!r} more than once")
     return index

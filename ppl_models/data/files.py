@@ -8,12 +8,16 @@ import re
 import secrets
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
 
 _NUMBER = r"(?i:[-+]?(?:(?:(?:0|[1-9][0-9]{0,14})(?:\.[0-9]*)?|\.[0-9]+)(?:e[-+]?[0-9]+)?|inf))"
 BINARY_TABLES = (".xlsx", ".xlsm", ".parquet", ".xls", ".ods")
@@ -167,6 +171,8 @@ def _cells(text: str, separator: str) -> list[list[str]]:
 
 def _quoting(text: str, separator: str) -> Any:
     """A stray quote must not swallow later rows. Tab-separated files often have no quoting."""
+    if '"' not in text:
+        return csv.QUOTE_NONE
     cell = rf'(?:"(?:[^"]++|"")*+" *|[^"{separator}\n][^{separator}\n]*+|)'
     good = re.match(rf"(?:{cell}(?:[{separator}\n]|\Z))*+", text)
     if good and good.end() < len(text):
@@ -177,6 +183,34 @@ def _quoting(text: str, separator: str) -> Any:
             f"Line {line} has a cell that opens with a quote and does not end with one"
         )
     return csv.QUOTE_MINIMAL
+
+
+def _split(text: str, separator: str) -> pd.DataFrame:
+    quoting = _quoting(text, separator)
+    quoted = quoting != csv.QUOTE_NONE
+    first = text[:1_000_000].lstrip("\n").partition("\n")[0]
+    names = list(map(str, range(re.sub('"[^"]*"' * quoted, "", first).count(separator) + 1)))
+    with suppress(pa.ArrowInvalid):  # Arrow is ten times as quick, but needs rows of equal length
+        table = pyarrow.csv.read_csv(
+            pa.py_buffer(text.encode()),
+            pyarrow.csv.ReadOptions(column_names=names),
+            pyarrow.csv.ParseOptions(
+                delimiter=separator, quote_char=quoted and '"', newlines_in_values=quoted
+            ),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
+        )
+        return table.to_pandas()
+    try:
+        # With header=None a row that is too long is an error, and does not shift into an index.
+        options = {"sep": separator, "quoting": quoting, "na_filter": False}
+        return pd.read_csv(io.StringIO(text), header=None, dtype=str, **options)
+    except pd.errors.EmptyDataError:
+        raise ValueError("The table is empty") from None
+    except pd.errors.ParserError as error:
+        raise ValueError(
+            f"{str(error).rpartition('C error: ')[2].strip()}. The first line must be the header, "
+            f"and text that holds {separator!r} must be in quotes"
+        ) from None
 
 
 def parse_csv(
@@ -190,17 +224,7 @@ def parse_csv(
     Rows of empty cells are dropped; the index counts them.
     """
     separator = separator or separator_of(text)
-    options = {"sep": separator, "quoting": _quoting(text, separator), "na_filter": False}
-    try:
-        # With header=None a row that is too long is an error, and does not shift into an index.
-        cells = pd.read_csv(io.StringIO(text), header=None, dtype=str, **options)
-    except pd.errors.EmptyDataError:
-        raise ValueError("The table is empty") from None
-    except pd.errors.ParserError as error:
-        raise ValueError(
-            f"{str(error).rpartition('C error: ')[2].strip()}. The first line must be the header, "
-            f"and text that holds {separator!r} must be in quotes"
-        ) from None
+    cells = _split(text, separator)
     filled = cells.apply(lambda column: column.str.strip() != "")
     cells = cells.loc[filled.any(axis=1), filled.any(axis=0)]
     if cells.empty:
@@ -218,13 +242,15 @@ def parse_csv(
     table = cells.iloc[1:].set_axis(names, axis=1).set_axis(cells.index[1:] - cells.index[0] - 1)
     if names.str.fullmatch(_NUMBER).all():
         return table
-    return table[(table != list(names)).any(axis=1)]  # joined files repeat the header
+    suspects = table[table.iloc[:, 0] == names[0]]  # joined files repeat the header
+    return table.drop(suspects.index[(suspects == list(names)).all(axis=1)])
 
 
 def starts_with_numbers(cells: pd.DataFrame) -> bool:
     """Whether every column of numbers starts with one, other than rising names like years."""
     top = cells.head(50).apply(lambda column: column.str.strip().str.replace(",", "."))
-    is_number, missing = top.apply(lambda column: column.str.fullmatch(_NUMBER)), top.isin(_MISSING)
+    is_number = top.apply(lambda column: column.str.fullmatch(_NUMBER))
+    missing = top.isin(_MISSING)
     numeric = (is_number | missing).iloc[1:].all() & is_number.iloc[1:].any()
     if not (numeric.any() and (is_number | missing).iloc[0][numeric].all()):
         return False
@@ -261,12 +287,18 @@ def parse_json_lines(text: str) -> pd.DataFrame:
 
 def with_numbers(column: pd.Series) -> pd.Series:
     """Text cells as numbers if they all are. Codes with leading zeros stay text."""
-    cells = column.str.strip()
-    missing = cells.isin(_MISSING)
-    if not cells[~missing].str.fullmatch(_NUMBER).all():
-        return cells.mask(cells == "")
-    whole = cells.str.fullmatch(r"[-+]?[0-9]+").all()
-    return cells.mask(missing).astype(object).astype("int64" if whole else "float64")
+    cells = pc.utf8_trim_whitespace(pa.array(column, pa.large_string()))
+    missing = pc.is_in(cells, pa.array(_MISSING))
+    if pc.or_(missing, pc.match_substring_regex(cells, f"^{_NUMBER}$")).to_numpy(False).all():
+        values = np.array(pc.if_else(missing, None, cells).cast(pa.float64()))
+        whole = (values == np.floor(values)).all() and not pc.any(
+            pc.match_substring_regex(cells, "[.eEnN]")
+        ).as_py()
+        return pd.Series(
+            values.astype(np.int64) if whole else values, column.index, name=column.name
+        )
+    text = column.str.strip()
+    return text.mask(text == "")
 
 
 def with_decimal_points(table: pd.DataFrame, text: str, source: Any) -> pd.DataFrame:

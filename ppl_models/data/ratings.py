@@ -147,11 +147,9 @@ class Ratings:
             if places.shape != values.shape or places.min() < 0 or places.max() >= len(ids):
                 raise ValueError("The ratings' places do not fit their ids")
         self.user_ids, self.item_ids = user_ids.rename("user"), item_ids.rename("item")
-        self.rows, self.columns, self.values = (
-            rows.astype(np.int32),
-            columns.astype(np.int32),
-            values.astype(np.float64),
-        )
+        self.rows = rows.astype(np.int32)
+        self.columns = columns.astype(np.int32)
+        self.values = values.astype(np.float64)
         for array in (self.rows, self.columns, self.values):
             array.flags.writeable = False
 

@@ -56,7 +56,8 @@ def read_steps(
             raise ValueError(
                 f"Column {name!r} seems to tell sequences apart. Name it with the sequence option"
             )
-    times, table = None if in_file_order else _times(table, time), table.mask(table == "NA")
+    times = None if in_file_order else _times(table, time)
+    table = table.mask(table == "NA")
     if times is None:
         text = files.without_title(text)
         if blank := re.search(r'[^\n]\n[ \t,;"]*\n', text):

@@ -180,6 +180,8 @@ class Sequences:
 
     def in_columns(self, columns: pd.Index) -> Self:
         """With the columns of a fit."""
+        if self.columns.identical(columns):
+            return self
         if len(columns) == 1 and self.n_features == 1:
             return replace(self, steps=replace(self.steps, columns=columns))
         found = new_rows(pd.DataFrame(self.values, columns=self.columns, copy=False), columns)

@@ -62,7 +62,8 @@ class Stream(ABC):
         return _Rows(_checked(chunks), folder)
 
     def __init__(self, folder: Any) -> None:
-        self._folder, self._n_rows = Path(tempfile.mkdtemp(prefix="stream-", dir=folder)), 0
+        self._folder = Path(tempfile.mkdtemp(prefix="stream-", dir=folder))
+        self._n_rows = 0
         self._hash = hashlib.sha256()
         weakref.finalize(self, shutil.rmtree, self._folder, ignore_errors=True)
 
@@ -149,7 +150,9 @@ class _Rows(Stream):
 class _Documents(Stream):
     def __init__(self, chunks: Iterable[Corpus], min_count: int, folder: Any) -> None:
         super().__init__(folder)
-        least, frequencies, n_entries = whole_number("min_count", min_count, 0), np.zeros(0), 0
+        least = whole_number("min_count", min_count, 0)
+        frequencies = np.zeros(0)
+        n_entries = 0
         self._write("starts", np.zeros(1, np.int64))
         for chunk in (chunk.with_rare_words for chunk in chunks):
             if not self._n_rows:

@@ -222,7 +222,7 @@ def new_rows(data: Any, columns: pd.Index) -> Table:
     table = Table.of(data)
     if table.n_features != len(columns):
         raise ValueError(f"The data has {table.n_features} columns but the fit has {len(columns)}")
-    return replace(table, columns=columns)
+    return table if table.columns.identical(columns) else replace(table, columns=columns)
 
 
 def _frame_values(frame: pd.DataFrame) -> np.ndarray:
@@ -263,11 +263,9 @@ class Covariance:
 
     def __init__(self, matrix: Any, n: int) -> None:
         table = Table.of(matrix).dense()
-        self.n, self.columns, self.n_features = (
-            whole_number("n", n, 2),
-            table.columns,
-            table.n_features,
-        )
+        self.n = whole_number("n", n, 2)
+        self.columns = table.columns
+        self.n_features = table.n_features
         self.covariance = values = np.array(table.values)
         if len(table) != table.n_features or not table.complete:
             raise ValueError(

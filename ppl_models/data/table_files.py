@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ppl_models.data import files
+from ppl_models.maths.workers import Workers
 
 _ID_NAME = re.compile(
     r"|#|(?:.*[ _.#])?id|index|row.?(?:names?|number)?|unnamed: \d+", re.IGNORECASE
@@ -20,7 +21,9 @@ def read_table(path: str | PathLike[str], encoding: str = "utf-8") -> pd.DataFra
 
     A column becomes numbers if all its cells are numbers or missing.
     """
-    return read_cells(path, encoding).reset_index(drop=True).apply(files.with_numbers)
+    cells = read_cells(path, encoding).reset_index(drop=True)
+    with Workers() as workers:
+        return pd.concat(workers.map(files.with_numbers, (x for _, x in cells.items())), axis=1)
 
 
 def read_cells(
@@ -39,9 +42,9 @@ def read_cells(
         raise ValueError(f"{path}: {error}") from None
     if table.empty:
         raise ValueError(f"{path} has no rows under its header")
-    for _, column in table.items():
-        if np.flatnonzero(column.str.fullmatch(_TOTAL)).tolist() == [len(table) - 1]:
-            raise ValueError(f"{path}: the last row is a {column.iloc[-1]!r} row. Delete it")
+    for name, last in table.iloc[-1].items():
+        if re.fullmatch(_TOTAL, last) and table[name].str.fullmatch(_TOTAL).sum() == 1:
+            raise ValueError(f"{path}: the last row is a {last!r} row. Delete it")
     return files.with_decimal_points(table, text, path)
 
 

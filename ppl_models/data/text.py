@@ -1,9 +1,12 @@
 """From text to words."""
 
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 import regex
 
 from ppl_models.checks import flag, whole_number
@@ -14,6 +17,8 @@ from ppl_models.data.stop_words import ENGLISH
 _PART = r"[\p{L}\p{N}][\p{L}\p{M}\p{N}\u200c\u200d]*"
 WORD = rf"{_PART}(?:(?:['\u00b7\u05f3\u05f4]|(?<=\d)[.,](?=\d)){_PART})*"
 
+_JOINERS = "'.,"
+_BREAKS = bytes(c if c > 127 or chr(c).isalnum() or chr(c) in _JOINERS else 32 for c in range(256))
 _NUMBER = regex.compile(r"[\p{N}.,']+(?:st|nd|rd|th|s)?", regex.IGNORECASE)
 _CONTRACTION = regex.compile(
     r"^\w+n't(?:'ve)?$"  # only auxiliary verbs take n't
@@ -66,10 +71,32 @@ class Tokenizer:
         text = unicodedata.normalize("NFC", text).replace("\u2019", "'").replace("\u00ad", "")
         return text.lower() if self.lowercase else text
 
-    def split(self, texts: Iterable[str]) -> Iterator[list[str]]:
-        """Each text's tokens, before any is removed."""
-        find = regex.compile(self.pattern).findall
-        return (find(self.normalise(text), concurrent=False) for text in texts)
+    def split(self, texts: list[str]) -> tuple[list[str], np.ndarray, np.ndarray]:
+        """The distinct tokens before any is removed; each token's number; each text's length.
+
+        Text repeats itself. So it is first cut where no word can go on, and the pattern reads each
+        distinct piece once.
+        """
+        encoded = (self.normalise(text).encode(errors="replace") for text in texts)
+        if self.pattern != WORD:  # nothing is known of where its words end
+            find = regex.compile(self.pattern).findall
+            by_text = _lists([find(text.decode(), concurrent=False) for text in encoded])
+            tokens = by_text.flatten().dictionary_encode()
+            return (
+                tokens.dictionary.to_pylist(),
+                tokens.indices.to_numpy(),
+                np.diff(by_text.offsets),
+            )
+        spaced = pa.array([text.translate(_BREAKS) for text in encoded], pa.large_string())
+        pieces = pc.ascii_split_whitespace(spaced)
+        distinct = pc.ascii_trim(pieces.flatten(), _JOINERS).dictionary_encode()
+        lists = _words_in(distinct.dictionary)
+        tokens = lists.flatten().dictionary_encode()
+        by_piece = pa.LargeListArray.from_arrays(lists.offsets, tokens.indices).take(
+            distinct.indices
+        )
+        ends = by_piece.offsets.to_numpy()[pieces.offsets.to_numpy()]
+        return tokens.dictionary.to_pylist(), by_piece.flatten().to_numpy(), np.diff(ends)
 
     def judge(self, token: str) -> tuple[str, str | None]:
         """The word that a token stands for, and why it goes (None if it stays)."""
@@ -84,3 +111,17 @@ class Tokenizer:
         if not token or (len(token) < self.min_length and token.lower() != token.upper()):
             return token, "short"
         return token, None
+
+
+def _lists(words: list[list[str]]) -> pa.LargeListArray:
+    return pa.array(words, pa.large_list(pa.large_string()))
+
+
+def _words_in(pieces: pa.LargeStringArray) -> pa.LargeListArray:
+    """Most pieces are one word, as they stand."""
+    places, find = np.arange(len(pieces) + 1), regex.compile(WORD).findall
+    odd = np.flatnonzero(~pc.ascii_is_alnum(pieces).to_numpy(False))
+    found = _lists([find(piece, concurrent=False) for piece in pieces.take(odd).to_pylist()])
+    both = pa.concat_arrays([pa.LargeListArray.from_arrays(places.copy(), pieces), found])
+    places[odd] = len(pieces) + np.arange(len(odd))
+    return both.take(places[:-1])

@@ -36,7 +36,8 @@ class SymbolRows(Rows):
     """A gap is held as one more symbol."""
 
     def __init__(self, values: np.ndarray, n_symbols: int) -> None:
-        self.codes, self.n_symbols = np.fmin(values[0], n_symbols).astype(np.uint32), n_symbols
+        self.codes = np.fmin(values[0], n_symbols).astype(np.uint32)
+        self.n_symbols = n_symbols
 
     def log_densities(self, terms: np.ndarray, out: np.ndarray, workers: Workers) -> None:
         table = np.column_stack([terms, np.zeros(len(terms))])
@@ -77,8 +78,8 @@ class Categorical(Emission):
     def mean(self) -> Parameters:
         return {"emissions": self.rows.mean()}
 
-    def draw(self, rng: np.random.Generator) -> Parameters:
-        return {"emissions": self.rows.draw(rng)}
+    def draw(self, rng: np.random.Generator, shape: tuple[int, ...] = ()) -> Parameters:
+        return {"emissions": self.rows.draw(rng, shape)}
 
     def most_likely(self, statistics: np.ndarray, variances: np.ndarray) -> tuple[Parameters, bool]:
         return {"emissions": self.rows.most_likely(statistics)}, False

@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from ppl_models.emissions.base import Emission, Parameters, Rows
-from ppl_models.maths import normal_wishart
+from ppl_models.maths import lanes, normal_wishart
 from ppl_models.maths.compiled import summing_kernel
 from ppl_models.maths.gaussian_blocks import (
     BLOCK,
+    MOST_BLOCK_WORK,
     Sums,
     add_moments,
     differences,
@@ -37,12 +38,12 @@ if TYPE_CHECKING:
 def _complete_densities(
     blocks: np.ndarray, first: int, components: Components, scratch: np.ndarray, out: np.ndarray
 ) -> None:
-    offsets, means, whiteners = components
-    y, gaps = scratch[0], scratch[2:]
+    offsets, means, whiteners, _, _ = components
+    gaps = scratch[1:]
     for b in range(len(blocks)):
         for k in range(len(means)):
             differences(blocks[b], means[k], gaps)
-            log_rho(gaps, whiteners[k], offsets[k], y, out[k, (first + b) * BLOCK :])
+            log_rho(gaps, whiteners[k], offsets[k], out[k, (first + b) * BLOCK :])
 
 
 @summing_kernel
@@ -55,7 +56,7 @@ def _complete_sums(
     scratch: np.ndarray,
     sums: Sums,
 ) -> None:
-    y, r, gaps = scratch[0], scratch[1], scratch[2:]
+    r, gaps = scratch[0], scratch[1:]
     for b in range(len(blocks)):
         counts = complete[(first + b) * BLOCK :]
         for k in range(len(means)):
@@ -65,7 +66,7 @@ def _complete_sums(
                 count += r[n]
             sums.counts[k] += count
             differences(blocks[b], means[k], gaps)
-            add_moments(gaps, r, y, sums.first[k], sums.second[k])
+            add_moments(gaps, r, sums.first[k], sums.second[k])
 
 
 @summing_kernel
@@ -134,9 +135,9 @@ class GaussianRows(Rows):
 
     def _over_blocks(self, function: Any, flat: Components, workers: Workers) -> list[Any]:
         return workers.over_equal_rows(
-            lambda a, b: function(a, b, np.empty((2 + self.blocks.shape[1], BLOCK))),
+            lambda a, b: function(a, b, lanes.empty(1 + self.blocks.shape[1], BLOCK)),
             len(self.blocks),
-            BLOCK * (flat.whiteners.size + 4 * flat.means.size),
+            min(BLOCK * (flat.whiteners.size + 4 * flat.means.size), MOST_BLOCK_WORK),
         )
 
     def _partial(
@@ -148,7 +149,8 @@ class GaussianRows(Rows):
     ) -> Sums:
         flat = for_kernels(terms)
         noise = np.empty((0, 0)) if rng is None else rng.standard_normal(self.partial.shape)
-        sums, tools = Sums.room_for(flat), (precisions_of(terms), Conditionals.room_for(flat))
+        sums = Sums.room_for(flat)
+        tools = (precisions_of(terms), Conditionals.room_for(flat))
         _partial_rows(self.partial, self.places, flat, *tools, table, sums, noise, adding)
         return sums
 
@@ -175,8 +177,8 @@ class Gaussian(Emission):
     def mean(self) -> Parameters:
         return {"means": self.components.means, "blocks": self.components.mean_covariances()}
 
-    def draw(self, rng: np.random.Generator) -> Parameters:
-        return dict(zip(self.axes, self.components.draw(rng), strict=True))
+    def draw(self, rng: np.random.Generator, shape: tuple[int, ...] = ()) -> Parameters:
+        return dict(zip(self.axes, self.components.draw(rng, shape), strict=True))
 
     def most_likely(self, statistics: Moments, variances: np.ndarray) -> tuple[Parameters, bool]:
         blocks, at_floor = normal_wishart.most_likely_blocks(

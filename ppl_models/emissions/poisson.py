@@ -80,8 +80,12 @@ class Poisson(Emission):
     def mean(self) -> Parameters:
         return {"rates": self.shape / self.rate}
 
-    def draw(self, rng: np.random.Generator) -> Parameters:
-        return {"rates": np.maximum(rng.standard_gamma(self.shape) / self.rate, 1e-300)}
+    def draw(self, rng: np.random.Generator, shape: tuple[int, ...] = ()) -> Parameters:
+        return {
+            "rates": np.maximum(
+                rng.standard_gamma(self.shape, shape + self.shape.shape) / self.rate, 1e-300
+            )
+        }
 
     def most_likely(self, statistics: np.ndarray, variances: np.ndarray) -> tuple[Parameters, bool]:
         totals, steps = np.split(statistics[:, :-1], 2, axis=1)
@@ -122,7 +126,9 @@ class Poisson(Emission):
         pyro.sample(name, counts.mask(~rows.isnan()).to_event(1), obs=rows.nan_to_num())
 
     def log_densities(self, sites: dict[str, Tensor], rows: Tensor) -> Tensor:
-        rates, counts, seen = sites["rates"].mT, rows.nan_to_num(), (~rows.isnan()).double()
+        rates = sites["rates"].mT
+        counts = rows.nan_to_num()
+        seen = (~rows.isnan()).double()
         return counts @ rates.log() - seen @ rates - (counts + 1).lgamma().sum(-1, keepdim=True)
 
     def from_given(self, given: Parameters) -> Parameters:

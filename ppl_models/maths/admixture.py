@@ -38,7 +38,8 @@ class Rows(NamedTuple):
 
     @classmethod
     def of(cls, matrix: csr_array) -> Self:
-        starts, columns = matrix.indptr.astype(np.int64), matrix.indices.astype(np.uint32)
+        starts = matrix.indptr.astype(np.int64)
+        columns = matrix.indices.astype(np.uint32)
         return cls(starts, columns, matrix.data.astype(np.float64))
 
     def work(self, n_topics: int) -> np.ndarray:

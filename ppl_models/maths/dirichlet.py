@@ -74,8 +74,8 @@ class DirichletRows(NamedTuple):
     def mean(self) -> np.ndarray:
         return self.concentration / self.concentration.sum(axis=1, keepdims=True)
 
-    def draw(self, rng: np.random.Generator) -> np.ndarray:
-        return draw_dirichlet(rng, self.concentration.clip(1e-300))
+    def draw(self, rng: np.random.Generator, shape: tuple[int, ...] = ()) -> np.ndarray:
+        return draw_dirichlet(rng, self.concentration.clip(1e-300) + np.zeros((*shape, 1, 1)))
 
     def expected_logs(self) -> np.ndarray:
         a = self.concentration
@@ -87,7 +87,8 @@ class DirichletRows(NamedTuple):
 
     def log_evidence(self, counts: np.ndarray) -> float:
         """Of one ordering of draws with these counts."""
-        prior, totals = self.concentration[self.allowed], self.concentration.sum(axis=1)
+        prior = self.concentration[self.allowed]
+        totals = self.concentration.sum(axis=1)
         cells = gammaln(prior + counts[self.allowed]) - gammaln(prior)
         return float(cells.sum() - np.sum(gammaln(totals + counts.sum(axis=1)) - gammaln(totals)))
 

@@ -113,7 +113,8 @@ class FactorRows:
             for rows in (self.complete, self.incomplete):
                 rows -= mean
                 rows /= scale
-            self.ones, self.n_complete = np.ones(len(self.complete)), len(self.complete)
+            self.ones = np.ones(len(self.complete))
+            self.n_complete = len(self.complete)
             if self.n_complete > 2 * n_features:
                 self.complete -= (centre := self.complete.mean(axis=0))
                 self._summarise(centre, self.complete.T @ self.complete / self.n_complete)

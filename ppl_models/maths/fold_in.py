@@ -41,7 +41,9 @@ def _fold_in(
             for k in range(0, len(n), WIDTH):
                 store(before, k, load(n, k))
             for i in range(len(words)):
-                own, word, count = r[i], beta[words[i]], np.float32(documents.values[first + i])
+                own = r[i]
+                word = beta[words[i]]
+                count = np.float32(documents.values[first + i])
                 normaliser = spread(0.0)
                 for k in range(0, len(n), WIDTH):
                     if sweep == 0:  # begin from β alone, so that no word leads the others

@@ -160,7 +160,9 @@ def recur(
 
     If `out` is an eighth as long as `b`, it gets every eighth row, which is all that `again` needs.
     """
-    n_states, rule, thinning = len(b), moves.rule, 1 if out.shape[1] == b.shape[1] else 8
+    n_states = len(b)
+    rule = moves.rule
+    thinning = 1 if out.shape[1] == b.shape[1] else 8
     joint, message, mass = scratch[:n_states], scratch[n_states + 1 :], scratch[n_states]
     for i in range(n_states):
         for lane in range(DOUBLES):
@@ -270,7 +272,8 @@ def smooth_in_logs(
                 for n in range(BLOCK):
                     gamma[i, n] = 0
                 for j in range(-1, n_states):  # -1 is the end of a sequence
-                    weight, next_u = moves.matrix[i, j] if j >= 0 else 0.0, after[max(j, 0)]
+                    weight = moves.matrix[i, j] if j >= 0 else 0.0
+                    next_u = after[max(j, 0)]
                     for n in range(BLOCK if weight > -np.inf else 0):
                         term = own[n] + (weight + next_u[n] if j >= 0 else 0.0)
                         if is_last[n] != (j < 0):

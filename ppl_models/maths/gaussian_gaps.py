@@ -2,6 +2,9 @@
 
 With the precision Λ = WᵀW, they are Normal with covariance Λ_mm⁻¹ and the mean x̂ that maximises ρ,
 and ∫ ρ dx_m = ρ(x̂) |2π Λ_mm⁻¹|^½.
+
+Under a Student t, x̂ is the same. The seen cells have a t of their own, and the further they
+lie from the mean, the wider the missing ones spread.
 """
 
 from typing import NamedTuple
@@ -9,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ppl_models.maths.compiled import summing_kernel
-from ppl_models.maths.gaussian_blocks import Sums
+from ppl_models.maths.gaussian_blocks import Sums, student_offset
 from ppl_models.maths.linear import invert_cholesky
 from ppl_models.maths.normal_wishart import LOG_2PI, Components
 
@@ -39,7 +42,7 @@ class Conditionals(NamedTuple):
 @summing_kernel
 def weigh(x: np.ndarray, components: Components, precisions: np.ndarray, out: Conditionals) -> int:
     """Fill `out` for the row x, with log ∫ ρ in `r`. Returns its number of missing cells."""
-    offsets, means, whiteners = components
+    offsets, means, whiteners, dof, by_feature = components
     missing, r, gaps, roots, scratch = out
     n_features, p, m = len(x), precisions.shape[2], 0
     for d in range(n_features):
@@ -70,11 +73,27 @@ def weigh(x: np.ndarray, components: Components, precisions: np.ndarray, out: Co
                     half[i] += root[i, j] * pull[j]
                 for j in range(i + 1):
                     gap[missing[j]] += root[i, j] * half[i]
+        squares, logs = 0.0, 0.0
         for i in range(n_features):
             y, first = 0.0, i if p == 1 else 0
             for j in range(i + 1 - first):
                 y += whiteners[k, i, j] * gap[first + j]
-            r[k] -= y * y / 2
+            squares += y * y
+            if by_feature:
+                logs += np.log1p(y * y / dof[k])
+        if not len(dof):
+            r[k] -= squares / 2
+            continue
+        nu, n_seen = dof[k], n_features - m
+        if by_feature:
+            r[k] += n_seen * student_offset(nu, 1) - (nu + 1) / 2 * logs
+            widening = np.sqrt(nu / (nu - 2))
+        else:
+            r[k] += student_offset(nu, n_seen) - (nu + n_seen) / 2 * np.log1p(squares / nu)
+            widening = np.sqrt((nu + squares) / (nu + n_seen - 2))
+        for i in range(m):
+            for j in range(min(i + 1, p)):
+                root[i, j] *= widening
     return m
 
 

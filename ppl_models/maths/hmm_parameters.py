@@ -15,7 +15,8 @@ MOVES = {"initial": slice(1), "transitions": slice(1, None)}
 def split_moves(parameters: Parameters) -> Parameters:
     """With `initial` and `transitions` in place of `moves`."""
     others = {name: x for name, x in parameters.items() if name != "moves"}
-    return {"initial": parameters["moves"][0], "transitions": parameters["moves"][1:]} | others
+    moves = parameters["moves"]
+    return {"initial": moves[..., 0, :], "transitions": moves[..., 1:, :]} | others
 
 
 def join_moves(parameters: Parameters) -> Parameters:

@@ -46,8 +46,8 @@ class Conjugate(NamedTuple):
     def mean(self) -> Parameters:
         return {"moves": self.moves.mean()} | self.emission.mean()
 
-    def draw(self, rng: np.random.Generator) -> Parameters:
-        return {"moves": self.moves.draw(rng)} | self.emission.draw(rng)
+    def draw(self, rng: np.random.Generator, shape: tuple[int, ...] = ()) -> Parameters:
+        return {"moves": self.moves.draw(rng, shape)} | self.emission.draw(rng, shape)
 
     def terms(self, parameters: Parameters) -> Terms:
         return Terms(self.moves.logs(parameters["moves"]), self.emission.terms(parameters))

@@ -4,6 +4,8 @@ import numpy as np
 
 from ppl_models.maths.compiled import summing_kernel
 
+_LARGE = 48  # from this size, BLAS is the quicker
+
 
 @summing_kernel
 def invert_cholesky(matrix: np.ndarray, size: int, out: np.ndarray) -> float:
@@ -34,11 +36,25 @@ def _invert_all(matrices: np.ndarray, out: np.ndarray, log_determinants: np.ndar
         log_determinants[m] = invert_cholesky(matrices[m], out.shape[1], out[m])
 
 
+def _by_halves(matrices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """`whiteners` of the leading block and of its Schur complement, joined by matrix products."""
+    half, out = matrices.shape[-1] // 2, np.zeros(matrices.shape)
+    first, log_first = whiteners(matrices[..., :half, :half])
+    with np.errstate(all="ignore"):
+        below = matrices[..., half:, :half] @ first.mT
+        second, log_second = whiteners(matrices[..., half:, half:] - below @ below.mT)
+        out[..., half:, :half] = -second @ below @ first
+        out[..., :half, :half], out[..., half:, half:] = first, second
+        return out, log_first + log_second
+
+
 def whiteners(matrices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Lower-triangular W with WᵀW = matrix⁻¹, and ½ log |matrix|, over any leading axes.
 
     A matrix that is not positive definite gets a log determinant that is not finite.
     """
+    if matrices.shape[-1] >= _LARGE:
+        return _by_halves(matrices)
     flat = np.ascontiguousarray(matrices).reshape(-1, *matrices.shape[-2:])
     out, log_determinants = np.zeros(flat.shape), np.empty(len(flat))
     _invert_all(flat, out, log_determinants)

@@ -9,9 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ppl_models.maths.compiled import summing_kernel
+from ppl_models.maths import lanes
+from ppl_models.maths.compiled import kernel, summing_kernel
 from ppl_models.maths.gaussian_blocks import (
     BLOCK,
+    MOST_BLOCK_WORK,
     Sums,
     add_moments,
     differences,
@@ -19,6 +21,7 @@ from ppl_models.maths.gaussian_blocks import (
     log_rho,
     moments_of,
     precisions_of,
+    widen_tails,
 )
 from ppl_models.maths.gaussian_gaps import Conditionals, add_row, condition
 from ppl_models.maths.normal_wishart import Components, Moments
@@ -59,25 +62,26 @@ def _complete_rows(
     log_normalisers: np.ndarray,
     kept: np.ndarray,
 ) -> None:
-    """With room in `kept`, responsibilities go there instead of into `sums`."""
-    offsets, means, whiteners = components
+    """Responsibilities go into `sums` and `kept`, if those have room."""
+    offsets, means, whiteners, dof, _ = components
     y, r, gaps = scratch[0], scratch[1 : 1 + len(means)], scratch[1 + len(means) :]
     for b in range(len(blocks)):
         for k in range(len(means)):
             differences(blocks[b], means[k], gaps)
-            log_rho(gaps, whiteners[k], offsets[k], y, r[k])
+            log_rho(gaps, whiteners[k], 0.0 if len(dof) else offsets[k], r[k])
+            if len(dof):
+                widen_tails(gaps, components, k, r[k])
         _normalise(r, weights[b], y, log_normalisers[b])
-        for k in range(len(means)):
-            if len(kept):
-                for n in range(BLOCK):
-                    kept[b, n, k] = r[k, n]
-                continue
+        for k in range(kept.shape[2]):
+            for n in range(BLOCK):
+                kept[b, n, k] = r[k, n]
+        for k in range(len(sums.counts)):
             count = 0.0
             for n in range(BLOCK):
                 count += r[k, n]
             sums.counts[k] += count
             differences(blocks[b], means[k], gaps)
-            add_moments(gaps, r[k], y, sums.first[k], sums.second[k])
+            add_moments(gaps, r[k], sums.first[k], sums.second[k])
 
 
 @summing_kernel
@@ -92,14 +96,14 @@ def _incomplete_rows(
     kept: np.ndarray,
     imputed: np.ndarray,
 ) -> None:
-    """With room in `kept`, it gets r, and `imputed` gets each cell's mean and variance."""
+    """Likewise. With room, `imputed` gets each missing cell's mean and variance."""
     missing, r, gaps, roots, _ = room
     p = precisions.shape[2]
     for n in range(len(rows)):
         m, log_normalisers[n] = condition(rows[n], components, precisions, room)
-        if len(kept):
-            for k in range(len(r)):
-                kept[n, k] = r[k]
+        for k in range(kept.shape[1]):
+            kept[n, k] = r[k]
+        if imputed.shape[2]:
             for i in range(m):
                 d, mean, variance = missing[i], 0.0, 0.0
                 for k in range(len(r)):
@@ -108,103 +112,106 @@ def _incomplete_rows(
                     variance += r[k] * (components.means[k, d] + gaps[k, d] - mean) ** 2
                     for j in range(i, i + 1 if p == 1 else m):
                         variance += r[k] * roots[k, j, min(i, p - 1)] ** 2
-                imputed[0, n, d], imputed[1, n, d] = mean, variance
-            continue
-        for k in range(len(r)):
+                imputed[n, 0, d], imputed[n, 1, d] = mean, variance
+        for k in range(len(sums.counts)):
             add_row(room, m, k, weights[n] * r[k], sums)
 
 
+@kernel
+def _lay_out(values: np.ndarray, blocks: np.ndarray, is_complete: np.ndarray) -> int:
+    """Put the complete rows in blocks, and return their number."""
+    n = 0
+    for row in range(len(values)):
+        block, place, complete = blocks[n // BLOCK], n % BLOCK, True
+        for d in range(values.shape[1]):
+            block[d, place] = values[row, d]
+            complete &= not np.isnan(values[row, d])
+        is_complete[row] = complete
+        n += complete
+    return n
+
+
 class RowPosterior(NamedTuple):
+    """What was not asked for has no columns."""
+
     log_densities: np.ndarray
     responsibilities: np.ndarray
-    imputed: np.ndarray  # (2, incomplete row, feature): the missing cells' means and variances
+    imputed: np.ndarray  # (incomplete row, 2, feature): the missing cells' means and variances
 
 
 class MixtureRows:
     """A table laid out for the E-step. It takes one copy of the data."""
 
     def __init__(self, values: np.ndarray, weights: np.ndarray) -> None:
-        self.is_incomplete = np.isnan(values.sum(axis=1))
-        self.incomplete = np.ascontiguousarray(values[self.is_incomplete])
-        self.incomplete_weights = weights[self.is_incomplete]
-        self.complete = np.flatnonzero(~self.is_incomplete)
-        rows = np.resize(self.complete, (-(-len(self.complete) // BLOCK), BLOCK))
-        self.blocks = np.empty((len(rows), values.shape[1], BLOCK))
-        for first in range(0, len(rows), 32):
-            self.blocks[first : first + 32] = values[rows[first : first + 32]].mT
-        self.weights = weights[rows]
-        self.weights.ravel()[len(self.complete) :] = 0  # the last block is filled up with repeats
+        blocks = lanes.empty(-(-len(values) // BLOCK), values.shape[1], BLOCK)
+        self.is_complete = np.empty(len(values), np.bool_)
+        self.n_complete = n = _lay_out(values, blocks, self.is_complete)
+        self.blocks = blocks[: -(-n // BLOCK)]
+        self.blocks[-1:, :, (n - 1) % BLOCK + 1 :] = self.blocks[-1:, :, :1]  # with no weight
+        self.weights = np.zeros((len(self.blocks), BLOCK))
+        self.weights.ravel()[:n] = weights[self.is_complete]
+        others = np.flatnonzero(~self.is_complete)
+        self.incomplete = values.take(others, axis=0)
+        self.incomplete_weights = weights[others]
 
     def e_step(self, components: Components, workers: Workers) -> tuple[Moments, float]:
         """The moments of the responsibilities, and the weighted sum of the log normalisers."""
-        parts, normalisers, other_normalisers = self._pass(components, workers, None)
-        total = (normalisers * self.weights).sum() + other_normalisers @ self.incomplete_weights
-        return moments_of(parts, components), float(total)
+        parts, complete, others = self._pass(components, workers, "sums")
+        total = np.sum(complete.log_densities * self.weights)
+        return moments_of(parts, components), float(
+            total + others.log_densities @ self.incomplete_weights
+        )
 
-    def posterior(self, components: Components, workers: Workers) -> RowPosterior:
-        """Each row's results, for rows of weight 1."""
-        n_components, n = len(components.offsets), len(self.complete)
-        kept = (
-            np.empty((*self.weights.shape, n_components)),
-            np.empty((len(self.incomplete), n_components)),
+    def posterior(
+        self, components: Components, workers: Workers, want: str | None = "hidden"
+    ) -> RowPosterior:
+        """Each row's results, for rows of weight 1. `want` is None, "hidden" or "cells"."""
+        _, complete, others = self._pass(components, workers, want)
+
+        def merged(by_block: np.ndarray, rest: np.ndarray) -> np.ndarray:
+            rows = by_block.reshape(self.weights.size, *rest.shape[1:])[: self.n_complete]
+            if not len(rest):
+                return rows
+            out = np.empty((len(self.is_complete), *rest.shape[1:]))
+            out[self.is_complete], out[~self.is_complete] = rows, rest
+            return out
+
+        return RowPosterior(
+            merged(complete[0], others[0]), merged(complete[1], others[1]), others.imputed
         )
-        imputed = np.zeros((2, *self.incomplete.shape))
-        _, normalisers, other_normalisers = self._pass(components, workers, (*kept, imputed))
-        densities, r = (
-            np.empty(len(self.is_incomplete)),
-            np.empty((len(self.is_incomplete), n_components)),
-        )
-        densities[self.complete], densities[self.is_incomplete] = (
-            normalisers.ravel()[:n],
-            other_normalisers,
-        )
-        r[self.complete], r[self.is_incomplete] = kept[0].reshape(-1, n_components)[:n], kept[1]
-        return RowPosterior(densities, r, imputed)
 
     def _pass(
-        self, components: Components, workers: Workers, outputs: tuple[np.ndarray, ...] | None
-    ) -> tuple[list[Sums], np.ndarray, np.ndarray]:
+        self, components: Components, workers: Workers, want: str | None
+    ) -> tuple[list[Sums], RowPosterior, RowPosterior]:
         flat = for_kernels(components)
         n_components, n_features, p = flat.whiteners.shape
-        kept, other_kept, imputed = outputs or (
-            np.empty((0, 0, 0)),
-            np.empty((0, 0)),
-            np.empty((0, 0, 0)),
-        )
-        normalisers, other_normalisers = (
-            np.empty(self.weights.shape),
-            np.empty(len(self.incomplete)),
-        )
+
+        def room_for_rows(*shape: int, cells: int = 0) -> RowPosterior:
+            kept = np.empty((*shape, n_components * (want == "hidden")))
+            return RowPosterior(np.empty(shape), kept, np.zeros((*shape, 2, cells)))
+
+        own = room_for_rows(*self.weights.shape)
+        others = room_for_rows(len(self.incomplete), cells=n_features * (want == "cells"))
 
         def complete(a: int, b: int) -> Sums:
-            sums, scratch = Sums.room_for(flat), np.empty((1 + n_components + n_features, BLOCK))
-            _complete_rows(
-                self.blocks[a:b],
-                self.weights[a:b],
-                flat,
-                sums,
-                scratch,
-                normalisers[a:b],
-                kept[a:b],
-            )
+            sums = Sums.room_for(flat, want == "sums")
+            scratch = lanes.empty(1 + n_components + n_features, BLOCK)
+            rows = self.blocks[a:b], self.weights[a:b]
+            _complete_rows(*rows, flat, sums, scratch, own[0][a:b], own[1][a:b])
             return sums
 
         def incomplete(a: int, b: int) -> Sums:
-            sums, room, own = (
-                Sums.room_for(flat),
-                Conditionals.room_for(flat),
-                np.zeros(imputed[:, a:b].shape),
-            )
+            sums = Sums.room_for(flat, want == "sums")
             rows = self.incomplete[a:b], self.incomplete_weights[a:b]
-            _incomplete_rows(
-                *rows, flat, precisions, room, sums, other_normalisers[a:b], other_kept[a:b], own
-            )
-            imputed[:, a:b] = own
+            room = Conditionals.room_for(flat)
+            _incomplete_rows(*rows, flat, precisions, room, sums, *(x[a:b] for x in others))
             return sums
 
         cost = n_components * (n_features * p + 20)
-        parts = workers.over_equal_rows(complete, len(self.blocks), cost * BLOCK)
+        parts = workers.over_equal_rows(
+            complete, len(self.blocks), min(cost * BLOCK, MOST_BLOCK_WORK)
+        )
         if len(self.incomplete):
             precisions = precisions_of(components)
             parts += workers.over_equal_rows(incomplete, len(self.incomplete), cost * 16)
-        return parts, normalisers, other_normalisers
+        return parts, own, others

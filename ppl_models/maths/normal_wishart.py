@@ -79,11 +79,16 @@ class Moments(NamedTuple):
 
 
 class Components(NamedTuple):
-    """What an E-step needs: log ρ_k(x) = offset_k - ½ |W_k (x - mean_k)|²."""
+    """What an E-step needs: log ρ_k(x) = offset_k - ½ |W_k (x - mean_k)|².
+
+    With `dof`, each Gaussian becomes the Student t of that scale; or one t for each feature.
+    """
 
     offsets: np.ndarray
     means: np.ndarray
     whiteners: np.ndarray
+    dof: np.ndarray = np.empty(0)
+    by_feature: bool = False
 
     @classmethod
     def at(cls, weights: np.ndarray, means: np.ndarray, covariances: np.ndarray) -> Self:
@@ -142,19 +147,25 @@ class NormalWishart(NamedTuple):
     def mean_covariances(self) -> np.ndarray:
         return self.scale / (self.dof - self.scale.shape[-1] - 1)[:, None, None, None]
 
-    def draw(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        """Means and covariance blocks."""
+    def draw(
+        self, rng: np.random.Generator, shape: tuple[int, ...] = ()
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Means and covariance blocks, with leading axes of this shape."""
         n_components, n_blocks, p, _ = self.scale.shape
-        own = (
-            slice(1 if self.kind == "tied" else None),
-            slice(1 if self.kind == "spherical" else None),
-        )
-        scale = self.scale[own]
-        bartlett = draw_bartlett(rng, self.dof[own[0], None] + np.zeros(scale.shape[:2]), p)
+        own = slice(1 if self.kind == "tied" else None)
+        scale = self.scale[own, : 1 if self.kind == "spherical" else None]
+        bartlett = draw_bartlett(rng, self.dof[own, None] + np.zeros(shape + scale.shape[:2]), p)
         root = np.linalg.cholesky(scale) @ np.linalg.inv(bartlett).mT
-        noise = root @ rng.standard_normal((n_components, n_blocks, p, 1))
-        means = self.means + noise.reshape(n_components, -1) / np.sqrt(self.counts)[:, None]
+        noise = root @ rng.standard_normal((*shape, n_components, n_blocks, p, 1))
+        means = self.means + noise.reshape(*shape, n_components, -1) / np.sqrt(self.counts)[:, None]
         return means, root @ root.mT + np.zeros_like(self.scale)
+
+    def predictive(self, weights: np.ndarray) -> Components:
+        """ρ_k(x) = weight_k E[Normal(x | μ_k, Σ_k)], which is a Student t (Bishop, 2006, 10.81)."""
+        dof = self.dof - self.scale.shape[-1] + 1
+        blocks = self.scale * ((1 + 1 / self.counts) / dof)[:, None, None, None]
+        gaussians = Components.at(weights, self.means, blocks)
+        return gaussians._replace(dof=dof, by_feature=self.kind == "diagonal")
 
 
 def log_overlaps(
@@ -189,7 +200,8 @@ def most_likely_blocks(
     """
     p = moments.scatter.shape[-1]
     unit = np.sqrt(variances).reshape(-1, p, 1)
-    (counts, scatter), units = pooled(kind, moments.counts, moments.scatter), unit * unit.mT
+    counts, scatter = pooled(kind, moments.counts, moments.scatter)
+    units = unit * unit.mT
     blocks = scatter / np.maximum(counts, 1e-300)[:, None, None, None]
     if np.isfinite(whiteners(blocks / units - VARIANCE_FLOOR * np.eye(p))[1]).all():
         return blocks, False

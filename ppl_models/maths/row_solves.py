@@ -78,10 +78,8 @@ def _gather(
     rank = problem.other.shape[1] - 1
     for n in range(width):
         j = groups.others[start + n]
-        root, other = (
-            (j >= 0) * roots[n & (DOUBLES - 1)] * problem.other_roots[max(j, 0)],
-            problem.other[max(j, 0)],
-        )
+        root = (j >= 0) * roots[n & (DOUBLES - 1)] * problem.other_roots[max(j, 0)]
+        other = problem.other[max(j, 0)]
         for k in range(rank):
             out[k, n] = root * other[k]
         out[rank, n] = root

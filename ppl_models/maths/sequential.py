@@ -2,44 +2,44 @@
 
     p(x_t | x before t) = Σ_s w_st p(x_t | x before t, θ_s),    w_st ∝ p(x before t | θ_s)
 
-The weights and the densities keep separate scales, so an outlier costs the later steps no digits.
+Along a long sequence the weights fall on one draw, which predicts worse than their average does.
+So they are made equal again whenever too few draws are left in effect. They depend on earlier steps
+alone, so the result is still a density.
 """
-
-from collections.abc import Iterator
 
 import numpy as np
 
-from ppl_models.maths.compiled import inlined, kernel
+from ppl_models.maths.compiled import summing_kernel
 from ppl_models.maths.special import exp
 
-
-@inlined
-def _exp(x: float) -> float:
-    return exp(max(x, -600.0))
+_LEAST_SHARE = 0.03  # of the draws, beyond the best one
 
 
-@kernel
-def _add_draw(logs: np.ndarray, starts: np.ndarray, sums: np.ndarray) -> None:
-    """Each sum is held as a logarithm and a factor."""
-    before, log_scale, weights, top, densities = sums[0], sums[1], sums[2], sums[3], sums[4]
+@summing_kernel
+def _average(
+    logs: np.ndarray, starts: np.ndarray, log_weights: np.ndarray, out: np.ndarray
+) -> None:
+    n_draws = len(logs)
     for i in range(len(starts) - 1):
-        for t in range(starts[i] + 1, starts[i + 1]):
-            before[t] = before[t - 1] + logs[t - 1]
-    for t in range(len(logs)):
-        rise, own = max(before[t] - log_scale[t], 0.0), min(before[t] - log_scale[t], 0.0)
-        old, new = top[t] - rise, logs[t] + own
-        log_scale[t], top[t] = max(before[t], log_scale[t]), max(old, new)
-        weights[t] = weights[t] * _exp(-rise) + _exp(own)
-        densities[t] = densities[t] * _exp(old - top[t]) + _exp(new - top[t])
+        total = squares = 1.0
+        for t in range(starts[i], starts[i + 1]):
+            if t == starts[i] or total * total < (1 + _LEAST_SHARE * n_draws) * squares:
+                log_weights[:], total = 0.0, float(n_draws)
+            top = -1e300
+            for s in range(n_draws):
+                log_weights[s] += logs[s, t]
+                top = max(top, log_weights[s])
+            before, total, squares = total, 0.0, 0.0
+            for s in range(n_draws):
+                log_weights[s] -= top
+                weight = exp(max(log_weights[s], -300.0))
+                total, squares = total + weight, squares + weight * weight
+            out[t] = top + np.log(total / before)
 
 
-def average_over_draws(each: Iterator[np.ndarray], starts: np.ndarray) -> np.ndarray:
-    """From each draw's log p(x_t | x before t, θ), for sequences with these starts."""
-    first, sums = next(each), None
-    for logs in each:
-        if sums is None:
-            sums = np.zeros((5, len(first)))
-            sums[[1, 3]] = -1e300
-            _add_draw(first, starts, sums)
-        _add_draw(logs, starts, sums)
-    return first if sums is None else sums[3] + np.log(sums[4] / sums[2])
+def average_over_draws(logs: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    """From log p(x_t | x before t, θ_s) by (draw, step), for sequences with these starts."""
+    if len(logs) == 1:
+        return logs[0]
+    _average(logs, starts.astype(np.int64), np.empty(len(logs)), out := np.empty(logs.shape[1]))
+    return out

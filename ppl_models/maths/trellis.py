@@ -71,7 +71,8 @@ class Timeline:
 
     def _routes(self, row: int, direction: int, restarts: np.ndarray) -> list[Route]:
         steps = np.arange(row, self.n_places, self.n_rows).reshape(-1, DOUBLES)
-        firsts, before = self.place(steps[:, 0]), self.place((steps - direction) % self.n_places)
+        firsts = self.place(steps[:, 0])
+        before = self.place((steps - direction) % self.n_places)
         return [
             Route(int(first), direction * DOUBLES, self.n_rows, neighbours, restarts)
             for first, neighbours in zip(firsts, before, strict=True)
@@ -188,10 +189,8 @@ class Trellis:
         self._settle(run, routes)
 
     def _trace_back(self, log_moves: np.ndarray, rule: int, key: np.uint64) -> np.ndarray:
-        moves, z = (
-            _moves(log_moves, rule, backward=True),
-            np.zeros(self.timeline.n_places, np.int64),
-        )
+        moves = _moves(log_moves, rule, backward=True)
+        z = np.zeros(self.timeline.n_places, np.int64)
         self._settle(
             lambda route, again, scratch: kernels.trace_back(
                 moves, route, again, self._alpha, key, scratch.ravel(), z

@@ -50,17 +50,16 @@ def count_windows(tokens: np.ndarray, lengths: np.ndarray, n_words: int, window:
     """How often each word is within `window` tokens of each, in documents of these lengths."""
     text = np.insert(tokens, np.append(0, np.cumsum(lengths)), -1)  # no window passes a -1
     frequencies = np.bincount(tokens, minlength=n_words)
-    starts, positions = np.append(0, np.cumsum(frequencies)), np.empty(len(tokens), np.int64)
+    starts = np.append(0, np.cumsum(frequencies))
+    positions = np.empty(len(tokens), np.int64)
     _group(text, starts[:-1].copy(), positions)
     row_lengths = np.zeros(n_words, np.int64)
 
     def count(a: int, b: int) -> tuple[np.ndarray, np.ndarray]:
         room = np.minimum(2 * window * frequencies[a:b], n_words).sum() + 1
-        columns, counts, tally = (
-            np.empty(room, np.int32),
-            np.empty(room),
-            np.zeros(n_words, np.int64),
-        )
+        columns = np.empty(room, np.int32)
+        counts = np.empty(room)
+        tally = np.zeros(n_words, np.int64)
         n = _count(text, positions, starts[a:], window, tally, columns, counts, row_lengths[a:b])
         return columns[:n], counts[:n]
 
