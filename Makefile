@@ -1,6 +1,6 @@
 PYTHON ?= python3
 VENV ?= .venv
-SUITE ?= lda
+SUITE ?= surface
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 # For two processes side by side, whose thread pools would fight.
@@ -29,11 +29,12 @@ lint: $(VENV)/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-# SUITE is lda, tables, hmm, completion, embedding, engines, scale or surface.
-# For example: make bench DATA=path/to/data SUITE=lda ARGS="sweep --corpus ap"
+# The default suite times every call, and needs no data: make bench ARGS="mixture --inputs usual"
+# The others are lda, tables, hmm, completion, embedding, engines and scale:
+# make bench SUITE=lda DATA=path/to/data ARGS="sweep --corpus ap"
 bench: $(VENV)/installed
 	$(INSTALL) --editable ".[benchmarks]"
-	$(BIN)/python -m benchmarks.$(SUITE) --data $(DATA) $(ARGS)
+	$(BIN)/python -m benchmarks.$(SUITE) $(if $(DATA),--data $(DATA)) $(ARGS)
 
 $(VENV)/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)

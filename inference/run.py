@@ -85,7 +85,7 @@ def point_estimate(
     path: list[dict[str, np.ndarray]] | None = None,
 ) -> Posterior:
     """A posterior with a single draw. `path` holds the parameters at each iteration."""
-    states = {name: (("draw", *axes[name]), x[None]) for name, x in parameters.items()}
+    states = {name: (("draw", *axes[name]), x[None].copy()) for name, x in parameters.items()}
     for name in parameters if path else ():
         states[f"path_{name}"] = (
             ("iteration", *axes[name]),
@@ -112,8 +112,8 @@ def drawn_from_q(
     )
 
 
-def n_draws_from_q(bytes_per_draw: float) -> int:
-    return int(np.clip(_BYTES_FROM_Q / bytes_per_draw, 20, _DRAWS_FROM_Q))
+def n_draws_from_q(bytes_per_draw: float, most: int = _DRAWS_FROM_Q) -> int:
+    return int(np.clip(_BYTES_FROM_Q / bytes_per_draw, 20, most))
 
 
 def history_table(objectives: Any, seconds: Any) -> pd.DataFrame:

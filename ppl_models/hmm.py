@@ -19,6 +19,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ppl_models import hmm_checks
 from ppl_models.base import Model
 from ppl_models.checks import numbers, per_feature, real_number, set_fields, whole_number
 from ppl_models.data.sequences import Sequences
@@ -239,7 +240,8 @@ class HMM(Model):
             whole = np.floor(data.values)
             data.refuse((whole < 0) | (data.values > whole), "counts are whole and not negative")
         if data.states is not None:
-            self._check_known_states(data if data.past is None else data.past.followed_by(data))
+            whole_data = data if data.past is None else data.past.followed_by(data)
+            hmm_checks.check_known_states(whole_data, self.moves_prior())
         return data
 
     def memory(self, data: Sequences) -> float:
@@ -339,11 +341,11 @@ class HMM(Model):
             self,
             concentration=real_number("concentration", self.concentration, 1e-10),
             stickiness=real_number("stickiness", self.stickiness),
-            forbidden=_forbidden_pairs(self.forbidden, n),
+            forbidden=hmm_checks.forbidden_pairs(self.forbidden, n),
             initial_concentration=numbers("initial_concentration", self.initial_concentration, 0),
             rate_mean=numbers("rate_mean", self.rate_mean, 1e-100),
             rate_shape=real_number("rate_shape", self.rate_shape, 1e-3),
-            symbols=_alphabet(self.symbols),
+            symbols=hmm_checks.alphabet(self.symbols),
             symbol_concentration=None
             if counts is None
             else real_number("symbol_concentration", counts, 1e-10),
@@ -377,43 +379,3 @@ class HMM(Model):
         symbols = symbols if self.symbols is None else self.symbols
         counts = self.symbol_concentration or float(np.clip(20 / len(symbols), 0.01, 1))
         return replace(self, symbols=symbols, symbol_concentration=counts)
-
-    def _check_known_states(self, data: Sequences) -> None:
-        assert data.states is not None
-        if data.states.max() >= self.n_states:
-            raise ValueError(
-                f"{data.describe(data.states.argmax())} has the known state {data.states.max()}, "
-                f"but the states are 0 to {self.n_states - 1}"
-            )
-        if (moves := self.moves_prior()).allowed.all():
-            return
-        blank = replace(data, steps=replace(data.steps, values=np.zeros((data.n_steps, 1))))
-        prior = Conjugate(moves, Categorical(DirichletRows(np.ones((self.n_states, 1)))))
-        steps, terms = Steps(blank, prior, Workers(1)), prior.terms(prior.mean())
-        reached = np.isfinite(steps.fill(steps.trellis(), terms).score(terms.log_moves))
-        if not (reached := steps.timeline.by_step(reached)).all():
-            raise ValueError(
-                f"{data.describe(reached.argmin())} has a known state that only a forbidden move "
-                "leads to"
-            )
-
-
-def _forbidden_pairs(pairs: Any, n_states: int) -> tuple[tuple[int, int], ...]:
-    array = np.array(list(pairs), object)
-    if array.size and (array.ndim != 2 or array.shape[1] != 2):
-        raise ValueError(f"forbidden must list (from, to) pairs of states, not {pairs!r:.60}")
-    checked = [whole_number("A state of forbidden", k, 0, n_states - 1) for k in array.ravel()]
-    return tuple(sorted(set(zip(checked[::2], checked[1::2], strict=True))))
-
-
-def _alphabet(symbols: Any) -> tuple[Any, ...] | None:
-    if symbols is None:
-        return None
-    if np.ndim(symbols) == 0 and not isinstance(symbols, str | set | frozenset):
-        symbols = range(whole_number("symbols", symbols, 1, 10**7))
-    items = [x.item() if isinstance(x, np.generic) else x for x in symbols]
-    if not (all(isinstance(x, str) for x in items) or all(isinstance(x, int) for x in items)):
-        raise TypeError(f"symbols must be all strings or all integers, not {items!r:.60}")
-    if not 0 < len(set(items)) == len(items):
-        raise ValueError(f"symbols must list each symbol once, not {items!r:.60}")
-    return tuple(sorted(items) if isinstance(symbols, set | frozenset) else items)

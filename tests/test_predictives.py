@@ -125,3 +125,10 @@ def test_weights_that_restart_still_give_a_density():
     assert np.exp(totals).sum() == pytest.approx(1)
     assert not np.allclose(totals, unbroken)
     assert totals[0] == pytest.approx(unbroken[0])
+
+
+def test_huge_weights_give_the_gaussian():
+    x = np.random.default_rng(0).normal(size=(24, 5))
+    result = quiet_fit(GaussianMixture(1), x, VariationalEM(), weights=np.full(24, 1e15))
+    expected = stats.multivariate_normal(x.mean(axis=0), np.cov(x.T, bias=True)).logpdf(x)
+    np.testing.assert_allclose(result.log_density(x), expected, atol=1e-5)

@@ -76,3 +76,13 @@ def test_a_first_row_of_numbers(tmp_path, text, names):
 def test_points_beside_decimal_commas_are_ambiguous(tmp_path):
     with pytest.raises(ValueError, match=r"'1\.200' in column 'mass'"):
         read(tmp_path, "mass;length\n950;3,5\n1.200;4,1\n")
+
+
+@pytest.mark.parametrize(
+    ("cell", "value"),
+    [("+5", 5), ("5.", 5), ("-.5", -0.5), ("0e3", 0), ("1E20", 1e20), ("-inf", -np.inf), (" 0 ", 0)]
+    + [(text, text) for text in ("007", "-01", "1234567890123456", "infinity", "0x1F", "1_000")],
+)
+def test_a_late_cell_decides_whether_a_column_is_numbers(cell, value, tmp_path):
+    (path := tmp_path / "t.csv").write_text("a,b\n" + "1.5,2\n" * 100 + f"{cell},2\n")
+    assert read_table(path)["a"].iloc[-1] == value

@@ -29,6 +29,7 @@ def main():
     parser.add_argument("parts", nargs="*", default=[*MODELS, *WAITING])
     parser.add_argument("--inputs", nargs="+")
     parser.add_argument("--rows", default="")
+    parser.add_argument("--data", help="ignored: the other suites need it")
     options = parser.parse_args()
     warnings.simplefilter("ignore")  # the peers', about convergence
     import_module("inference.svi.driver")  # torch takes seconds, once; `imports` times that

@@ -58,10 +58,13 @@ def run(section, every_call, texts, k):
         return Entry("scikit-learn", lambda: model.fit(train.counts), lambda x: rate(x.components_))
 
     case = Case(section, LDA(k, ALPHA, ETA), train, lambda fit: fit.score(test))
-    collapsed, batch = [topica("cvb0", n) for n in (20, 50, 150)], sklearn("batch", 10)
+    collapsed, batch = (
+        [topica("cvb0", n) for n in (20, 50, 150)],
+        sklearn("batch", 10 if every_call else 1),
+    )
     samplers = [tomotopy(SWEEPS), topica("sparse", SWEEPS)]
     if k > 128:  # the default is then a Gibbs chain, so the peers get its sweeps
-        ours, _ = case.fit(None, tomotopy(1500), topica("sparse", 1500))
+        ours, _ = case.fit(None, topica("sparse", 1500))
     else:
         ours, _ = case.fit(None, *collapsed, samplers[0])
     if every_call:

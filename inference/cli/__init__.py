@@ -44,9 +44,6 @@ def show(file: SavedFit) -> None:
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe on Windows cannot carry every word
         sys.stdout.reconfigure(errors="backslashreplace")
-    # Imports make a great many objects, which collections would walk over and over.
-    gc.set_threshold(1_000_000)
-    atexit.register(gc.freeze)
     try:
         app(prog_name="ppl-models")
     except (
@@ -58,3 +55,11 @@ def main() -> None:
         FloatingPointError,
     ) as error:
         sys.exit(f"Error: {error}")
+
+
+def launch() -> None:
+    """`main` in a process of its own, where most of a small job's time goes on imports."""
+    gc.set_threshold(1_000_000)  # collections would walk their many objects over and over
+    atexit.register(gc.freeze)
+    sys.modules["dask"] = None  # type: ignore[assignment]  # or else xarray imports it, unused
+    main()

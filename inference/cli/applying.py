@@ -1,6 +1,6 @@
 """Applying a saved fit to a file of new data."""
 
-import csv
+import io
 import sys
 from dataclasses import asdict
 from pathlib import Path
@@ -79,7 +79,7 @@ def _texts(result: Any, file: Path, encoding: str, **options: Any) -> Any:
 def _rows(result: Any, file: Path, encoding: str, id_column: str | None = None) -> Any:
     import pandas as pd
 
-    from ppl_models.data import files
+    from ppl_models.data import delimited
     from ppl_models.data.table_files import is_id, read_cells
 
     cells = read_cells(file, encoding)
@@ -96,7 +96,7 @@ def _rows(result: Any, file: Path, encoding: str, id_column: str | None = None) 
         if id_column is None
         else pd.Index(cells.pop(id_column), name=id_column or "id")
     )
-    rows = _in_columns(result, cells.apply(files.with_numbers)).set_axis(ids)
+    rows = _in_columns(result, cells.apply(delimited.with_numbers)).set_axis(ids)
     table = _numbered(result.transform(rows))
     if hasattr(result, "predict"):
         table.insert(0, "component", table.to_numpy().argmax(axis=1))
@@ -149,6 +149,8 @@ def _numbered(table: Any) -> Any:
 
 def _as_csv(table: Any) -> str:
     """Text is quoted. An apostrophe goes before any that a spreadsheet would run."""
+    import pyarrow as pa
+    import pyarrow.csv
 
     def plain(cell: Any) -> Any:
         return (
@@ -157,8 +159,11 @@ def _as_csv(table: Any) -> str:
             else cell
         )
 
-    table = table.reset_index(allow_duplicates=True).rename(columns=plain)
-    table = table.apply(
-        lambda column: column if column.dtype.kind in "biufM" else column.map(plain)
-    )
-    return str(table.to_csv(index=False, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n"))
+    def written(column: Any) -> Any:
+        return column if column.dtype.kind in "iuf" else column.astype(str).map(plain)
+
+    table = table.reset_index(allow_duplicates=True)
+    names = [plain(str(name)) for name in table]
+    columns = [pa.array(written(column)) for _, column in table.items()]
+    pyarrow.csv.write_csv(pa.Table.from_arrays(columns, names), buffer := io.BytesIO())
+    return buffer.getvalue().decode()

@@ -15,13 +15,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.special import gammaln
 
 from inference.results.factor_posterior import in_data_units
 from inference.starts.factors import FactorProblem
 from ppl_models.data.table import Covariance, Table
 from ppl_models.factors import RELEVANCE_RATE, RELEVANCE_SHAPE, FactorModel
 from ppl_models.maths.factor_step import Loadings, Statistics
+from ppl_models.maths.gamma import log_gamma_density
 from ppl_models.maths.linear import draw_bartlett, whiteners
 from ppl_models.maths.normal_wishart import LOG_2PI
 
@@ -125,15 +125,8 @@ class BlockedGibbs(FactorProblem):
             self.n_features * np.sum(np.log(prior) - LOG_2PI)
             - np.square(weights).sum(axis=0) @ prior
         ) / 2
-        result += _log_gamma_density(precisions, model.noise_shape, model.noise_scale)
+        result += log_gamma_density(precisions, model.noise_shape, model.noise_scale)
         return float(
             result
-            + (_log_gamma_density(relevance, RELEVANCE_SHAPE, RELEVANCE_RATE) if model.ard else 0)
+            + (log_gamma_density(relevance, RELEVANCE_SHAPE, RELEVANCE_RATE) if model.ard else 0)
         )
-
-
-def _log_gamma_density(x: np.ndarray, shape: float, rate: float) -> float:
-    return float(
-        np.sum((shape - 1) * np.log(x) - rate * x)
-        + len(x) * (shape * np.log(rate) - gammaln(shape))
-    )

@@ -66,3 +66,34 @@ def procrustes(source: np.ndarray, target: np.ndarray) -> np.ndarray:
     """The orthogonal R that brings source @ R closest to the target."""
     left, _, right = np.linalg.svd(source.T @ target)
     return left @ right
+
+
+def arrange_rotations(
+    fit_class: Any,
+    posterior: Posterior,
+    name: str,
+    unit: Any,
+    canonical: Callable[[np.ndarray, np.ndarray], np.ndarray],
+) -> Posterior:
+    """Rotate every chain onto the best one, and then all into one orientation. It works in place.
+
+    name, unit: the means to match, and what they are divided by first.
+    canonical: gives that orientation, from their average and the chains behind it.
+    """
+    means, used = posterior.means.variables[name].values, np.zeros(1, int)
+    onto_best = np.eye(means.shape[-1])[None]
+    if len(means) > 1:
+        best = means[posterior.best_chain] / unit
+        onto_best = np.array([procrustes(own / unit, best) for own in means])
+        _turn(posterior.means, onto_best)
+        used = fit_class.agreeing(posterior)
+    rotation = canonical(means[used].mean(axis=0) / unit, used)
+    _turn(posterior.means, np.array([rotation] * len(means)))
+    _turn(posterior.states, onto_best @ rotation)
+    return posterior
+
+
+def _turn(dataset: xr.Dataset, by_chain: np.ndarray) -> None:
+    for array in (x for x in dataset.variables.values() if "component" in x.dims):
+        for own, rotation in zip(array.values, by_chain.astype(array.dtype), strict=True):
+            own[:] = rotation.T @ own @ rotation if "component_2" in array.dims else own @ rotation

@@ -1,6 +1,5 @@
 """The queries on fitted matrix completion."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
@@ -12,7 +11,7 @@ from scipy.special import logsumexp
 
 from inference.results import completion_posterior as layout
 from inference.results import rotations
-from inference.results.alignment import procrustes
+from inference.results.alignment import arrange_rotations
 from inference.results.completion_fold_in import folded_users
 from inference.results.diagnostics import Monitored
 from inference.results.neighbours import nearest
@@ -24,8 +23,8 @@ from ppl_models.data.ratings import Ratings, checked_ids, places_of
 from ppl_models.maths.normal_wishart import log_normal
 from ppl_models.maths.workers import Workers
 
-_PREDICTIVE_DRAWS, _LEAST_TRANSFORMING_DRAWS = 400, 100
-_BLOCK = 2**21  # cells times draws
+_LEAST_TRANSFORMING_DRAWS = 100
+_TRANSFORMING_WORK = 2_000_000  # ratings times draws
 _MONITORED = 20  # ratings, and biases on each side
 
 
@@ -53,7 +52,7 @@ class CompletionFit(ParameterFit):
         )
         rows, columns = self._places(users, items)
         mean, sd = np.empty((2, len(rows)))
-        for cells, signals, variances in self._predictions(rows, columns, threads):
+        for cells, signals, variances in self._predictions.by_block(rows, columns, threads):
             mean[cells] = signals.mean(axis=0)
             sd[cells] = np.sqrt(signals.var(axis=0) + variances.mean(axis=0))
         known = np.append(self._rated[0], False)[rows] & np.append(self._rated[1], False)[columns]
@@ -74,7 +73,7 @@ class CompletionFit(ParameterFit):
         data = self.prepare(data)
         rows, columns = self._places(data.user_ids, data.item_ids)
         result = np.empty(len(data))
-        for cells, signals, variances in self._predictions(
+        for cells, signals, variances in self._predictions.by_block(
             rows[data.rows], columns[data.columns], threads
         ):
             result[cells] = logsumexp(
@@ -88,7 +87,7 @@ class CompletionFit(ParameterFit):
     def transform(self, data: Any, *, threads: int | None = None) -> pd.DataFrame:
         """Each user's factors, from these ratings alone. Ratings of unknown items are skipped."""
         data = self.prepare(data)
-        most = max(_LEAST_TRANSFORMING_DRAWS, _BLOCK // len(data))
+        most = max(_LEAST_TRANSFORMING_DRAWS, _TRANSFORMING_WORK // len(data))
         means = folded_users(self, data, threads, most)[0][list(self.chains_used)].mean(axis=0)
         return pd.DataFrame(means[:, :-2], data.user_ids).rename_axis(columns="component")
 
@@ -189,26 +188,10 @@ class CompletionFit(ParameterFit):
 
     @classmethod
     def arrange(cls, model: MatrixCompletion, data: Ratings, posterior: Posterior) -> Posterior:
-        """Rotate every chain onto the best one, and then all into the canonical orientation."""
+        def canonical(items: np.ndarray, _: np.ndarray) -> np.ndarray:
+            return rotations.canonical(items, np.ones(len(items)))
 
-        def turn(dataset: xr.Dataset, by_chain: np.ndarray) -> None:
-            for array in (x for x in dataset.values() if "component" in x.dims):
-                for own, rotation in zip(array.values, by_chain.astype(array.dtype), strict=True):
-                    for matrix in own if "draw" in array.dims else [own]:
-                        matrix[:] = (
-                            rotation.T @ matrix @ rotation
-                            if "component_2" in array.dims
-                            else matrix @ rotation
-                        )
-
-        items = posterior.means["item_factors"].values
-        onto_best = np.array([procrustes(own, items[posterior.best_chain]) for own in items])
-        turn(posterior.means, onto_best)
-        pooled = items[cls.agreeing(posterior)].mean(axis=0)
-        canonical = rotations.canonical(pooled, np.ones(len(pooled)))
-        turn(posterior.means, np.array([canonical] * len(items)))
-        turn(posterior.states, onto_best @ canonical)
-        return posterior
+        return arrange_rotations(cls, posterior, "item_factors", 1.0, canonical)
 
     @staticmethod
     def similarities(first: xr.Dataset, second: xr.Dataset) -> np.ndarray:
@@ -266,57 +249,9 @@ class CompletionFit(ParameterFit):
             directions[place]
         )
 
-    def _predictions(
-        self, rows: np.ndarray, columns: np.ndarray, threads: int | None
-    ) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
-        """For blocks of cells, the Normal of a rating under each draw.
-
-        E[u · v] is the product of the means, which use every sweep, plus a covariance, which is 0
-        under q. The stored draws are moved to have that mean.
-        """
-        states, means = (
-            {str(n): x.values for n, x in group.items()}
-            for group in (self.posterior.states, self.posterior.means)
-        )
-        chains = [{name: x[chain] for name, x in states.items()} for chain in range(self.n_chains)]
-        n_draws = len(chains[0]["offset"])
-        draws = evenly(n_draws, _PREDICTIVE_DRAWS // self.n_chains)
-        centres = self._stored_centres(draws) if self.posterior.trace and len(draws) > 1 else None
-        step = max(_BLOCK // (len(draws) * self.n_chains), 1)
-        every = np.arange(self.n_chains)
-        with Workers(threads) as workers:
-            for start in range(0, len(rows), step):
-                block = slice(start, start + step)
-                cells = rows[block], columns[block]
-                signals = np.array([layout.signals(own, draws, *cells, workers) for own in chains])
-                average = signals.mean(axis=1)
-                target = layout.signals(means, every, *cells, workers)
-                if centres is not None:
-                    target += (
-                        (average - layout.signals(centres, every, *cells, workers))
-                        * len(draws)
-                        / (len(draws) - 1)
-                    )
-                signals += (target - average)[:, None]
-                yield (
-                    block,
-                    np.concatenate(signals),
-                    np.vstack(
-                        [
-                            layout.variances(own, draws, *cells, self.model.noise_shape)
-                            for own in chains
-                        ]
-                    ),
-                )
-
-    def _stored_centres(self, draws: np.ndarray) -> Draw:
-        if "_centres" not in self.__dict__:
-            states = self.posterior.states
-            self.__dict__["_centres"] = {
-                name: sum(states[name].values[:, s].astype(np.float64) for s in draws) / len(draws)
-                for name in ("offset", *layout.Tables._fields)
-            }
-        return dict(self.__dict__["_centres"])
+    @cached_property
+    def _predictions(self) -> layout.Predictions:
+        return layout.Predictions(self.posterior, self.model.noise_shape)
 
     @property
     def _units(self) -> Units:

@@ -1,15 +1,18 @@
 """How the posterior of matrix completion is laid out, and predictions from its draws."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from inference.run import Posterior, drawn_from_q
+from inference.run import Posterior, drawn_from_q, evenly
 from ppl_models.completion import POSITIVE, MatrixCompletion
 from ppl_models.maths.compiled import summing_kernel
 from ppl_models.maths.workers import Workers
 
+_PREDICTIVE_DRAWS = 400
+_BLOCK = 2**21  # cells times draws
 AXES: dict[str, tuple[str, ...]] = {
     "offset": (),
     "user_bias": ("user",),
@@ -97,7 +100,8 @@ def signals(
         len(draws),
         len(rows) * tables.user_factors.shape[2],
     )
-    return out + arrays["offset"][draws, None]
+    out += arrays["offset"][draws, None]
+    return out
 
 
 def variances(
@@ -108,7 +112,7 @@ def variances(
     noise_shape: float,
 ) -> np.ndarray:
     """Of a rating given each draw: the noise, and the prior's spread for an unknown id."""
-    out = arrays["noise_variance"][draws[:, None], rows].astype(np.float64)
+    out = np.array([arrays["noise_variance"][s].take(rows) for s in draws], np.float64)
     new_user, new_item = np.flatnonzero(rows < 0), np.flatnonzero(columns < 0)
     for place, s in enumerate(draws if len(new_user) + len(new_item) else ()):
         covariance = arrays["item_covariance"][s]
@@ -123,3 +127,46 @@ def variances(
         out[place, new_user] += arrays["user_bias_variance"][s] + np.sum(v * v, axis=1) + both
         out[place, new_item] += arrays["item_bias_variance"][s] + np.sum(u @ covariance * u, axis=1)
     return out
+
+
+class Predictions:
+    """The Normal of a rating under each draw.
+
+    E[u · v] is the product of the means, which use every sweep, plus a covariance, which is 0 under
+    q. The stored draws are moved to have that mean.
+    """
+
+    def __init__(self, posterior: Posterior, noise_shape: float) -> None:
+        states = {str(name): x.values for name, x in posterior.states.items()}
+        self.means = {str(name): x.values for name, x in posterior.means.items()}
+        n_chains, n_draws = states["offset"].shape
+        self.chains = [{name: x[chain] for name, x in states.items()} for chain in range(n_chains)]
+        self.draws, self.noise_shape = evenly(n_draws, _PREDICTIVE_DRAWS // n_chains), noise_shape
+        self.centres: dict[str, Any] = {}  # the means of those draws, by chain
+        for name in ("offset", *Tables._fields) if posterior.trace and len(self.draws) > 1 else ():
+            total = sum(states[name][:, s].astype(np.float64) for s in self.draws)
+            self.centres[name] = total / len(self.draws)
+
+    def by_block(
+        self, rows: np.ndarray, columns: np.ndarray, threads: int | None
+    ) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
+        """Blocks of the cells, with their means and variances by (draw, cell)."""
+        step = max(_BLOCK // (len(self.draws) * len(self.chains)), 1)
+        with Workers(threads) as workers:
+            for start in range(0, len(rows), step):
+                block = slice(start, start + step)
+                of_chain = partial(self._of_chain, rows[block], columns[block], workers)
+                parts = workers.map(of_chain, range(len(self.chains)))
+                means, spreads = map(np.concatenate, zip(*parts, strict=True))
+                yield block, means, spreads
+
+    def _of_chain(
+        self, rows: np.ndarray, columns: np.ndarray, workers: Workers, chain: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        own, n, cells = self.chains[chain], len(self.draws), (rows, columns, workers)
+        each = signals(own, self.draws, *cells)
+        average, target = each.mean(axis=0), signals(self.means, np.array([chain]), *cells)
+        if self.centres:
+            target += (average - signals(self.centres, np.array([chain]), *cells)) * n / (n - 1)
+        each += target - average
+        return each, variances(own, self.draws, rows, columns, self.noise_shape)

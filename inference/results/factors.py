@@ -9,7 +9,7 @@ import xarray as xr
 from scipy.special import chdtrc
 
 from inference.results import rotations
-from inference.results.alignment import procrustes
+from inference.results.alignment import arrange_rotations
 from inference.results.factor_posterior import draws_from_q
 from inference.results.parameters import Draw
 from inference.results.tabular import Evaluator, TableFit
@@ -78,27 +78,13 @@ class FactorFit(TableFit):
 
     @classmethod
     def arrange(cls, model: FactorModel, data: Any, posterior: Posterior) -> Posterior:
-        """Rotate every chain onto the best one, and then all into the canonical orientation."""
         scale = np.array(model.scale)
 
-        def turn(dataset: xr.Dataset, by_chain: np.ndarray) -> None:
-            for x in (x for x in dataset.variables.values() if "component" in x.dims):
-                x.values = x.values @ np.expand_dims(by_chain, tuple(range(1, x.ndim - 2)))
+        def canonical(loadings: np.ndarray, chains: np.ndarray) -> np.ndarray:
+            noise = posterior.means.variables["noise_variance"].values[chains].mean(axis=0)
+            return rotations.canonical(loadings, noise / scale**2)
 
-        means, used = posterior.means.variables, np.zeros(1, int)
-        loadings = means["loadings"].values / scale[:, None]
-        onto_best = np.eye(model.rank)[None]
-        if len(loadings) > 1:
-            onto_best = np.array(
-                [procrustes(own, loadings[posterior.best_chain]) for own in loadings]
-            )
-            turn(posterior.means, onto_best)
-            loadings, used = loadings @ onto_best, cls.agreeing(posterior)
-        noise = means["noise_variance"].values[used].mean(axis=0) / scale**2
-        canonical = rotations.canonical(loadings[used].mean(axis=0), noise)
-        turn(posterior.means, canonical[None])
-        turn(posterior.states, onto_best @ canonical)
-        return posterior
+        return arrange_rotations(cls, posterior, "loadings", scale[:, None], canonical)
 
     @staticmethod
     def similarities(first: xr.Dataset, second: xr.Dataset) -> np.ndarray:

@@ -69,7 +69,9 @@ class MixtureFit(TableFit):
     def predict(self, data: Any) -> pd.Series:
         """Each row's likeliest component."""
         table = self.prepare(data)
-        return pd.Series(self._hidden(table).argmax(axis=1), table.index, name="component")
+        blocks = self._by_block(table, "hidden", self._predictive(self.chains_used))
+        best = np.concatenate([r.argmax(axis=1) for _, r in blocks])
+        return pd.Series(best, table.index, name="component", copy=False)
 
     @property
     def n_parameters(self) -> int:

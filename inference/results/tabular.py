@@ -10,6 +10,7 @@ import pandas as pd
 import xarray as xr
 
 from inference.results.parameters import Draw, ParameterFit, Units
+from inference.run import n_draws_from_q
 from ppl_models.checks import whole_number
 from ppl_models.data.table import Covariance, Table, new_rows, row_blocks
 from ppl_models.maths.workers import Workers
@@ -18,7 +19,6 @@ from ppl_models.maths.workers import Workers
 Evaluator = Callable[[Draw], list[np.ndarray]]
 
 _DRAWS_FROM_Q = 1000
-_BYTES_FROM_Q = 64e6
 
 
 class TableFit(ParameterFit):
@@ -102,7 +102,7 @@ class TableFit(ParameterFit):
         states, means = self.posterior.states, self.posterior.means
         if "draw" in states.dims:
             return super()._parameter_draws
-        n = int(np.clip(_BYTES_FROM_Q / means.nbytes, 20, _DRAWS_FROM_Q))
+        n = n_draws_from_q(means.nbytes, _DRAWS_FROM_Q)
         draws = self._draws_from_q(np.random.default_rng(self.seed), n)
         return xr.Dataset(
             {name: (("chain", "draw", *means[name].dims[1:]), x[None]) for name, x in draws.items()}
@@ -115,7 +115,14 @@ class TableFit(ParameterFit):
         self, table: Table, want: str | None, draws: list[Draw], threads: int | None = None
     ) -> list[np.ndarray]:
         """The log of the mean density, then the evaluator's arrays, averaged with those weights."""
-        parts = []
+        parts = list(self._by_block(table, want, draws, threads))
+        if len(parts) == 1:
+            return parts[0]
+        return [np.concatenate(arrays) for arrays in zip(*parts, strict=True)]
+
+    def _by_block(
+        self, table: Table, want: str | None, draws: list[Draw], threads: int | None = None
+    ) -> Iterator[list[np.ndarray]]:
         with Workers(threads) as workers:
             for rows in self._blocks(table):
                 evaluate = self._evaluator(rows, want, workers)
@@ -129,10 +136,7 @@ class TableFit(ParameterFit):
                     averages = [
                         old + share * (new - old) for old, new in zip(averages, arrays, strict=True)
                     ]
-                parts.append([total - np.log(len(draws)), *averages])
-        if len(parts) == 1:
-            return parts[0]
-        return [np.concatenate(arrays) for arrays in zip(*parts, strict=True)]
+                yield [total - np.log(len(draws)), *averages]
 
     def _coordinates(self) -> dict[str, Any]:
         names = {"component": np.arange(self.posterior.means.sizes["component"])}

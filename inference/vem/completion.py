@@ -17,9 +17,9 @@ from inference.gibbs.completion import RowGibbs
 from inference.results.completion_posterior import variational_posterior
 from inference.run import Posterior
 from inference.starts.completion import ITEMS, USERS, CompletionProblem, Point
-from inference.vem.factors import gamma_divergence
 from ppl_models.completion import PRECISIONS, MatrixCompletion
 from ppl_models.data.ratings import Ratings
+from ppl_models.maths.gamma import gamma_divergence
 from ppl_models.maths.normal_wishart import LOG_2PI
 
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.special import digamma, gammaln
+from scipy.special import digamma
 
 from inference.results.factor_posterior import variational_posterior
 from inference.run import Posterior
@@ -19,6 +19,7 @@ from inference.starts.factors import FactorProblem
 from ppl_models.data.table import Covariance, Table
 from ppl_models.factors import RELEVANCE_RATE, RELEVANCE_SHAPE, FactorModel
 from ppl_models.maths.factor_step import Loadings, Statistics
+from ppl_models.maths.gamma import gamma_divergence
 
 
 @dataclass
@@ -91,11 +92,3 @@ class MeanField(FactorProblem):
                 relevance = np.divide(*self.relevance_posterior(squares * g))
             g = 2 * n / (excess + np.sqrt(excess**2 + 4 * n * relevance * squares))
         return root @ vectors * np.sqrt(g)
-
-
-def gamma_divergence(shape: Any, rate: Any, prior_shape: float, prior_rate: float) -> float:
-    """KL between Gammas, added up."""
-    terms = (shape - prior_shape) * digamma(shape) - gammaln(shape) + gammaln(prior_shape)
-    return float(
-        np.sum(terms + prior_shape * np.log(rate / prior_rate) + shape * (prior_rate / rate - 1))
-    )

@@ -139,6 +139,8 @@ class Corpus:
         cls, rows: np.ndarray, columns: np.ndarray, n_documents: int, vocabulary: pd.Index
     ) -> Self:
         """The reverse of `tokens(in_reading_order=True)`."""
+        if (rows[1:] < rows[:-1]).any():
+            raise ValueError("The tokens must be in the order of their documents")
         counts = _count(np.searchsorted(rows, np.arange(n_documents + 1)), columns, len(vocabulary))
         table = document_table(None, n_documents, None, None)
         return cls(counts, vocabulary, table, columns.astype(np.int32))

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from ppl_models.data import files
+from ppl_models.data import delimited, files
 from ppl_models.data.corpus import Corpus
 
 FORMATS = ("lines", "csv", "tsv", "jsonl", "ldac", "uci")
@@ -117,8 +117,8 @@ def _parse_table(
     if format == "jsonl":
         table = files.parse_json_lines(text)
     else:
-        text = files.without_title(text)
-        table = files.parse_csv(text, separator).reset_index(drop=True)
+        text = delimited.without_title(text)
+        table = delimited.parse_csv(text, separator).reset_index(drop=True)
     if table.empty:
         raise ValueError("The table has no rows")
     for option, name in (("column", column), ("id_column", id_column)):
@@ -135,7 +135,9 @@ def _parse_table(
     if format == "jsonl":
         metadata = table.infer_objects()
     else:
-        metadata = files.with_decimal_points(table, text, "The file").apply(files.with_numbers)
+        metadata = delimited.with_decimal_points(table, text, "The file").apply(
+            delimited.with_numbers
+        )
     return texts.where(texts.notna(), ""), metadata
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from ppl_models.data import files
+from ppl_models.data import delimited
 from ppl_models.data.ratings import Ratings
 from ppl_models.data.table_files import read_cells
 
@@ -42,7 +42,7 @@ def read_ratings(path: str | PathLike[str], columns: Any, encoding: str) -> Rati
             f"Say which three columns of {path} hold the user, the item and the rating, with the "
             f"columns option. Its columns are {list(table)!r:.200}"
         )
-    values = files.with_numbers(table[names[2]])
+    values = delimited.with_numbers(table[names[2]])
     if values.dtype.kind not in "if":
         wrong = values[pd.to_numeric(values, errors="coerce").isna() & values.notna()]
         wrong = values.dropna() if wrong.empty else wrong

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
-from ppl_models.data import files
+from ppl_models.data import delimited, files
 from ppl_models.data.table_files import is_id, read_table
 
 _DATE = r"\d{4}-\d\d|\d\d?[/.]\d\d?[/.]\d{4}"
@@ -41,7 +41,9 @@ def read_steps(
         return letters.reset_index(drop=True).to_frame("letter"), names
     if text and "\n" not in text:
         cells = list(text) if text.isalpha() else re.split(r"\s*[,;]\s*|\s+", text)
-        return files.with_numbers(pd.Series(cells)).to_frame("x1").mask(lambda x: x == "NA"), None
+        return delimited.with_numbers(pd.Series(cells)).to_frame("x1").mask(
+            lambda x: x == "NA"
+        ), None
 
     table, in_file_order = read_table(path, encoding), time == "none"
     time = None if in_file_order else time
@@ -59,7 +61,7 @@ def read_steps(
     times = None if in_file_order else _times(table, time)
     table = table.mask(table == "NA")
     if times is None:
-        text = files.without_title(text)
+        text = delimited.without_title(text)
         if blank := re.search(r'[^\n]\n[ \t,;"]*\n', text):
             raise ValueError(
                 f"Line {text.count(chr(10), 0, blank.start()) + 2} of {path} is empty, and there "

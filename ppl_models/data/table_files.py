@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ppl_models.data import files
+from ppl_models.data import delimited, files
 from ppl_models.maths.workers import Workers
 
 _ID_NAME = re.compile(
@@ -23,21 +23,21 @@ def read_table(path: str | PathLike[str], encoding: str = "utf-8") -> pd.DataFra
     """
     cells = read_cells(path, encoding).reset_index(drop=True)
     with Workers() as workers:
-        return pd.concat(workers.map(files.with_numbers, (x for _, x in cells.items())), axis=1)
+        return pd.concat(workers.map(delimited.with_numbers, (x for _, x in cells.items())), axis=1)
 
 
 def read_cells(
-    path: str | PathLike[str], encoding: str, has_no_header: Any = files.starts_with_numbers
+    path: str | PathLike[str], encoding: str, has_no_header: Any = delimited.starts_with_numbers
 ) -> pd.DataFrame:
     """`read_table`, with every cell still text."""
     path = files.existing(path)
-    text = files.without_title(files.read_text(path, encoding))
+    text = delimited.without_title(files.read_text(path, encoding))
     if path.suffix.lower() == ".parquet":
         has_no_header = None
     if re.match(r"\s*\w+::\w+::", text):  # MovieLens's separator
         text = text.replace("::", "\t")
     try:
-        table = files.parse_csv(text, has_no_header=has_no_header)
+        table = delimited.parse_csv(text, has_no_header=has_no_header)
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
     if table.empty:
@@ -45,7 +45,7 @@ def read_cells(
     for name, last in table.iloc[-1].items():
         if re.fullmatch(_TOTAL, last) and table[name].str.fullmatch(_TOTAL).sum() == 1:
             raise ValueError(f"{path}: the last row is a {last!r} row. Delete it")
-    return files.with_decimal_points(table, text, path)
+    return delimited.with_decimal_points(table, text, path)
 
 
 def refuse_misread_numbers(table: pd.DataFrame) -> None:

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import regex
 
-from ppl_models.checks import flag, whole_number
+from ppl_models.checks import flag, set_fields, whole_number
 from ppl_models.data.stop_words import ENGLISH
 
 # Marks (Indic vowel signs, Arabic and Hebrew points) and the zero-width joiners belong to a word.
@@ -49,16 +49,16 @@ class Tokenizer:
     pattern: str = WORD
 
     def __post_init__(self) -> None:
-        for name in ("lowercase", "keep_numbers", "keep_contractions"):
-            object.__setattr__(self, name, flag(name, getattr(self, name)))
-        object.__setattr__(self, "min_length", whole_number("min_length", self.min_length))
+        flags = ("lowercase", "keep_numbers", "keep_contractions")
+        set_fields(self, **{name: flag(name, getattr(self, name)) for name in flags})
+        set_fields(self, min_length=whole_number("min_length", self.min_length))
         if isinstance(self.stop_words, str) and self.stop_words != "english":
             raise ValueError(
                 f'stop_words must be "english", a list of words or None, not {self.stop_words!r}'
             )
         words = ENGLISH if isinstance(self.stop_words, str) else self.stop_words
         folded = (self.normalise(word).lower() for word in (() if words is None else words))
-        object.__setattr__(self, "stop_words", frozenset(folded))
+        set_fields(self, stop_words=frozenset(folded))
         try:
             groups = regex.compile(self.pattern).groups
         except regex.error as error:

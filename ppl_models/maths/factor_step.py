@@ -44,11 +44,6 @@ class Statistics(NamedTuple):
     all_zz: np.ndarray  # Σ z̃ z̃ᵀ over all rows
     log_likelihood: float
 
-    def transformed(self, matrix: np.ndarray) -> "Statistics":
-        """For the factors `matrix` z̃."""
-        zz, all_zz = (matrix @ sums @ matrix.T for sums in (self.zz, self.all_zz))
-        return Statistics(zz, self.xz @ matrix.T, all_zz, self.log_likelihood)
-
 
 class FactorPosterior(NamedTuple):
     means: np.ndarray  # (row, K)

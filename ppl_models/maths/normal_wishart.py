@@ -19,6 +19,7 @@ from ppl_models.maths.linear import draw_bartlett, whiteners
 KINDS = ("full", "tied", "diagonal", "spherical")
 LOG_2PI = math.log(2 * math.pi)
 VARIANCE_FLOOR = 1e-10
+_MOST_DOF = 1e8  # a Student t with more is as good as Gaussian, and its formula loses digits
 
 
 def block_size(kind: str, n_features: int) -> int:
@@ -165,7 +166,7 @@ class NormalWishart(NamedTuple):
         dof = self.dof - self.scale.shape[-1] + 1
         blocks = self.scale * ((1 + 1 / self.counts) / dof)[:, None, None, None]
         gaussians = Components.at(weights, self.means, blocks)
-        return gaussians._replace(dof=dof, by_feature=self.kind == "diagonal")
+        return gaussians._replace(dof=dof.clip(max=_MOST_DOF), by_feature=self.kind == "diagonal")
 
 
 def log_overlaps(

@@ -31,7 +31,7 @@ def _average(
                 top = max(top, log_weights[s])
             before, total, squares = total, 0.0, 0.0
             for s in range(n_draws):
-                log_weights[s] -= top
+                log_weights[s] = log_weights[s] - top if top > -1e300 else 0.0
                 weight = exp(max(log_weights[s], -300.0))
                 total, squares = total + weight, squares + weight * weight
             out[t] = top + np.log(total / before)
