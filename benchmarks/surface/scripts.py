@@ -95,7 +95,7 @@ def fit_ratings(path, size, sweeps):
     ids = OneHotEncoder(handle_unknown="ignore").fit(table[["user", "item"]])
     model = myfm.MyFMRegressor(size, random_seed=0).fit(
         ids.transform(table[["user", "item"]]),
-        table["rating"],
+        table["rating"].to_numpy(copy=True),
         n_iter=int(sweeps),
         n_kept_samples=int(sweeps) - 5,
         group_shapes=list(map(len, ids.categories_)),

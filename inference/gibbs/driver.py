@@ -2,8 +2,11 @@
 
 import math
 import threading
+import time
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -11,6 +14,7 @@ import pandas as pd
 
 from inference.run import Outcome, Posterior, Run, history_table
 
+_TRIAL, _LONG_TRIAL = 10, 0.1  # sweeps, and seconds
 _LEAST_STORED = 4  # R-hat needs that many
 
 
@@ -65,11 +69,12 @@ def sample(sampler: Sampler, engine: Any, run: Run) -> Outcome:
     n_sweeps, abandoned = engine.warmup + engine.draws, threading.Event()
     resumable = getattr(sampler, "resumable", True)  # or else only whole chains are saved
 
-    def advance(index: int) -> None:
+    earlier = {i: chain.seconds[-1] if chain.seconds else 0.0 for i, chain in chains.items()}
+
+    def advance(index: int, until: int) -> None:
         chain = chains[index]
-        earlier = chain.seconds[-1] if chain.seconds else 0.0
         bars[index].unpause()  # a chain may have waited for a thread
-        for sweep in range(len(chain.log_joints), 0 if interruption.requested else n_sweeps):
+        for sweep in range(len(chain.log_joints), 0 if interruption.requested else until):
             if abandoned.is_set():
                 return  # another thread is raising an exception
             chain.log_joints.append(sampler.step(chain.state, chain.rng))
@@ -79,7 +84,7 @@ def sample(sampler: Sampler, engine: Any, run: Run) -> Outcome:
                 chain.recorder = sampler.recorder(chain.state, len(stored))
             if sweep >= engine.warmup:
                 chain.recorder.add(chain.state, store=(n_sweeps - 1 - sweep) % thinning == 0)
-            chain.seconds.append(earlier + run.clock.seconds())
+            chain.seconds.append(earlier[index] + run.clock.seconds())
             bars[index].update()
             interruption.has_work, stopping = True, interruption.requested
             if ended := sweep == n_sweeps - 1:
@@ -89,12 +94,17 @@ def sample(sampler: Sampler, engine: Any, run: Run) -> Outcome:
             if stopping:
                 return
 
-    def guarded(index: int) -> None:
+    def guarded(index: int, until: int) -> None:
         try:
-            advance(index)
+            advance(index, until)
         except BaseException:
             abandoned.set()
             raise
+
+    def timed(together: bool, until: int) -> float:
+        began, each = time.perf_counter(), partial(guarded, until=min(until, n_sweeps))
+        list((run.workers.map if together else map)(each, chains))
+        return time.perf_counter() - began
 
     with ExitStack() as stack:
         bars = {
@@ -102,10 +112,11 @@ def sample(sampler: Sampler, engine: Any, run: Run) -> Outcome:
             for i, x in chains.items()
         }
         stack.callback(abandoned.set)  # an exception from Ctrl-C reaches only this thread
-        in_turn = (
-            getattr(sampler, "threads_within_chains", False) and engine.chains % run.workers.threads
-        )
-        list((map if in_turn else run.workers.map)(guarded, chains))
+        share_each = getattr(sampler, "threads_within_chains", False)
+        together = not (share_each and len(chains) % run.workers.threads)
+        if together and min(len(chains), run.workers.threads) > 1 and n_sweeps >= 10 * _TRIAL:
+            together = _threads_help(timed, min(len(chain.seconds) for chain in chains.values()))
+        timed(together, n_sweeps)
 
     kept, warmup = list(chains.values()), engine.warmup
     reason = f"ran all its sweeps: warmup={warmup}, draws={engine.draws}"
@@ -117,6 +128,13 @@ def sample(sampler: Sampler, engine: Any, run: Run) -> Outcome:
     if "diverging" in posterior.trace:
         reason += f"; {int(posterior.trace['diverging'].sum())} divergences"
     return Outcome(posterior, pd.concat(histories), reason, None)
+
+
+def _threads_help(timed: Callable[[bool, int], float], done: int) -> bool:
+    """Short sweeps are mostly Python, where threads get in each other's way. So try both."""
+    timed(True, done + 2)  # these may load kernels
+    together = timed(True, done + 2 + _TRIAL)
+    return together > _LONG_TRIAL or together < timed(False, done + 2 + 2 * _TRIAL)
 
 
 def _salvaged(

@@ -23,7 +23,7 @@ from ppl_models.data.ratings import Ratings, checked_ids, places_of
 from ppl_models.maths.normal_wishart import log_normal
 from ppl_models.maths.workers import Workers
 
-_LEAST_TRANSFORMING_DRAWS = 100
+_TRANSFORMING_DRAWS = 100, 1000
 _TRANSFORMING_WORK = 2_000_000  # ratings times draws
 _MONITORED = 20  # ratings, and biases on each side
 
@@ -87,7 +87,7 @@ class CompletionFit(ParameterFit):
     def transform(self, data: Any, *, threads: int | None = None) -> pd.DataFrame:
         """Each user's factors, from these ratings alone. Ratings of unknown items are skipped."""
         data = self.prepare(data)
-        most = max(_LEAST_TRANSFORMING_DRAWS, _TRANSFORMING_WORK // len(data))
+        most = int(np.clip(_TRANSFORMING_WORK // len(data), *_TRANSFORMING_DRAWS))
         means = folded_users(self, data, threads, most)[0][list(self.chains_used)].mean(axis=0)
         return pd.DataFrame(means[:, :-2], data.user_ids).rename_axis(columns="component")
 
