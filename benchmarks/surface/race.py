@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import math
 import re
 import subprocess
 import time
@@ -108,7 +109,7 @@ class Section:
         if peer:
             ratio = both[1].seconds / both[0].seconds
             missed = ratio < GOAL or not self._matches(*both)
-            ratio = f"{ratio:.2g}x" if ratio < 10 else f"{ratio:,.0f}x"
+            ratio = f"{_rounded_down(ratio)}x"
             ratio = f"**{ratio}**" if missed else ratio
         row(
             ours.name,
@@ -121,8 +122,9 @@ class Section:
         return peer
 
     def _rival(self, ours, peers):
-        """The quickest peer that matches our quality, or else the one that comes closest.
+        """The quickest peer, unless it is both worse than ours and near our time.
 
+        Then it is the quickest that matches our quality, or else the one that comes closest.
         Peers of one name are settings of rising effort. They are tried in turn, until one matches
         our quality or is too slow to matter.
         """
@@ -133,9 +135,12 @@ class Section:
                 self._matches(last.outcome, ours) or last.outcome.seconds > GOAL * ours.seconds
             ):
                 tried[peer.name] = peer
+        quickest = min(tried.values(), key=lambda peer: peer.outcome.seconds, default=None)
+        if quickest is None or quickest.outcome.seconds >= GOAL * ours.seconds:
+            return quickest
         if matching := [peer for peer in tried.values() if self._matches(peer.outcome, ours)]:
             return min(matching, key=lambda peer: peer.outcome.seconds)
-        return max(tried.values(), key=lambda peer: peer.outcome.quality, default=None)
+        return max(tried.values(), key=lambda peer: peer.outcome.quality)
 
     def _matches(self, first, second):
         return None in (first.quality, second.quality) or (
@@ -145,3 +150,10 @@ class Section:
 
 def _duration(seconds):
     return f"{seconds:.3g} s" if seconds >= 0.9995 else f"{1e3 * seconds:.3g} ms"
+
+
+def _rounded_down(ratio):
+    places = (
+        0 if ratio >= 10 else 1 if ratio >= 1 else -math.floor(math.log10(ratio)) + (ratio >= 0.1)
+    )
+    return f"{math.floor(ratio * 10**places) / 10**places:,.{places}f}"

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.linalg import eigh
 from scipy.sparse.linalg import LinearOperator, eigsh, svds
 
 from inference.algorithm import Algorithm
@@ -102,7 +101,8 @@ def _largest(matrix: np.ndarray, n: int) -> tuple[np.ndarray, np.ndarray]:
     """The n largest eigenvalues and their vectors. For a few of many, Lanczos is quicker."""
     size = len(matrix)
     if size < max(300, 10 * n) or matrix.trace() == 0:
-        return eigh(matrix, subset_by_index=(size - n, size - 1))
+        values, vectors = np.linalg.eigh(matrix)
+        return values[-n:], vectors[:, -n:]
     unit = matrix.trace() / size  # its test of convergence is not free of scale
     start = np.random.default_rng(0).normal(size=size)
     with library_threads(1):  # SciPy has a BLAS of its own, whose threads would fight NumPy's

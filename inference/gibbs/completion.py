@@ -38,7 +38,8 @@ class RowGibbs(CompletionProblem):
 
     @staticmethod
     def defaults(model: MatrixCompletion, data: Ratings) -> dict[str, Any]:
-        draws = int(np.clip(3e8 / (len(data) * model.rank), 100, 2000))
+        # Below rank 10, a sweep gets little cheaper.
+        draws = int(np.clip(3e8 / (len(data) * max(model.rank, 10)), 100, 2000))
         return {"warmup": max(draws // 4, 100), "draws": draws}
 
     def init(self, rng: np.random.Generator) -> State:

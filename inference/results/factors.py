@@ -131,6 +131,11 @@ class FactorFit(TableFit):
         hidden -= offset @ self._encoder
         return hidden
 
+    @property
+    def _cells_per_row(self) -> int:
+        """Each block works out Wᵀ Ψ⁻¹ W, so a high rank needs longer ones."""
+        return self.data.n_features // (1 + self.model.rank // 16)
+
     def _evaluator(self, rows: np.ndarray, want: str | None, workers: Workers) -> Evaluator:
         centre = self._mean_draw["offset"]
         centred = rows - centre

@@ -68,7 +68,8 @@ class Tokenizer:
 
     def normalise(self, text: str) -> str:
         """One spelling for text that looks the same: accents, curly apostrophes, soft hyphens."""
-        text = unicodedata.normalize("NFC", text).replace("\u2019", "'").replace("\u00ad", "")
+        if not text.isascii():
+            text = unicodedata.normalize("NFC", text).replace("\u2019", "'").replace("\u00ad", "")
         return text.lower() if self.lowercase else text
 
     def split(self, texts: list[str]) -> tuple[list[str], np.ndarray, np.ndarray]:
