@@ -93,7 +93,7 @@ def transforms(name, result, test, others, threads):
 
 
 def resources(folder):
-    """Peak memory of four chains, and the time of a whole process once kernels are cached."""
+    """Peak memory of four chains."""
     imports = "from inference import Gibbs, fit; from ppl_models import LDA; "
     program = imports + (
         "import pathlib, sys; from benchmarks import corpora; "
@@ -103,18 +103,6 @@ def resources(folder):
     )
     kilobytes = int(subprocess.check_output([sys.executable, "-c", program, folder]))
     row("memory", "4 chains at once, 20newsgroups, K = 100", f"{kilobytes * 1024 / 1e9:.2f} GB")
-    for engine in ("None", "Gibbs()"):
-        command = [
-            sys.executable,
-            "-c",
-            imports + f"fit(LDA(2), [[2, 1], [0, 3]], {engine}, progress=False)",
-        ]
-        subprocess.run(command, check=True)
-        row(
-            "second process",
-            engine,
-            f"{timed(lambda c=command: subprocess.run(c, check=True))[1]:.1f} s",
-        )
 
 
 def main():

@@ -39,10 +39,11 @@ def main():
             continue
         model, file = MODELS[part]
         module = import_module(f"benchmarks.surface.{file}")
+        print(f"\n## `{model}`\n\n{module.__doc__.partition('. ')[2]}")
         run = partial(module.run, model) if file == "factors" else module.run
         for name, (title, make, k) in module.INPUTS.items():
             if name in (options.inputs or [name]):
-                section = Section(f"`{model}`: {title}", module.MARGIN, options.rows)
+                section = Section(title, module.MARGIN, options.rows)
                 run(section, name in SIZES, make(), k)
 
 

@@ -54,7 +54,7 @@ class Case:
         result.save(ours), dump()
         race(Entry("`save`", lambda own: own.save(ours), setup=fresh), Entry(pickled, dump))
         race(
-            Entry("`load`", lambda: inference.load(ours)),
+            Entry("`load`", lambda: inference.load(ours).model),
             Entry(pickled, lambda: pickle.loads(theirs.read_bytes())),
         )
 

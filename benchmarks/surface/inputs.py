@@ -1,4 +1,4 @@
-"""Inputs that no default was chosen on. None needs a download.
+"""Inputs that no prior or tolerance was chosen on. None needs a download.
 
 The simulated ones break the models' assumptions a little, as real data does.
 """

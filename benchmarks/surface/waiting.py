@@ -29,6 +29,7 @@ _BRIEF = {"NUTS": [1, 5, 5], "Gibbs": [2, 15, 5], "SVI": [3]}
 
 
 def imports():
+    print("\n## Waiting")
     section = Section("Starting a process")
     section.race(Process("`ppl-models --help`", [COMMAND, "--help"]))
     section.race(

@@ -124,7 +124,7 @@ def _cluster_counts(
     products = SparseProducts(scaled.tocsr(), workers.threads, np.float32)
     with library_threads(1):  # rounding varies with BLAS's threads, and could change a label
         left, values, _ = leading_singular(
-            products, min(n_clusters, _MOST_DIRECTIONS), rng, most_passes=2
+            products, min(n_clusters, _MOST_DIRECTIONS), rng, most_passes=4
         )
     points = unit_rows(left * values).T.copy()
     tries = workers.map(
