@@ -7,13 +7,21 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import inference
+import numpy as np
+import pandas as pd
+
+import inference.sklearn
 from benchmarks.surface import scripts
 from benchmarks.surface.race import Entry, Process, Section
 
 COMMAND = Path(sys.executable).with_name("ppl-models")
 _FOLDER = tempfile.TemporaryDirectory()
 SCRATCH = Path(_FOLDER.name)
+
+
+def as_file(x):
+    pd.DataFrame(x).add_prefix("x").to_csv(path := SCRATCH / "table.csv", index=False)
+    return path
 
 
 @dataclass
@@ -24,6 +32,20 @@ class Case:
     model: Any
     train: Any
     rate: Any  # of our fit
+
+    @classmethod
+    def of_rows(cls, section, model, x):
+        """The case and its test rows, which are every fifth."""
+        train, test = np.delete(x, np.s_[::5], axis=0), x[::5].copy()
+        return cls(section, model, train, lambda fitted: fitted.score(test)), test
+
+    def estimator(self, *peers):
+        """The model's scikit-learn estimator, on a table. Returns it, fitted."""
+        size = self.model.rank if hasattr(self.model, "rank") else self.model.n_components
+        kind = getattr(inference.sklearn, type(self.model).__name__)
+        ours = Entry("estimator", lambda: kind(size, random_state=0).fit(self.train), self.rate)
+        self.section.race(ours, *peers)
+        return ours.outcome.value
 
     def fit(self, engine, *peers):
         """Returns our entry, and the peer that was set beside it."""

@@ -1,14 +1,12 @@
 """PPCA and factor analysis. Quality is the held-out log density of a row."""
 
 import numpy as np
-import pandas as pd
 import ppca_rs
 from sklearn import datasets, decomposition, preprocessing
 
-import inference.sklearn
 import ppl_models
 from benchmarks.surface import inputs
-from benchmarks.surface.calls import SCRATCH, Case
+from benchmarks.surface.calls import Case, as_file
 from benchmarks.surface.race import Entry
 from inference import EM, NUTS, SVI, Gibbs, VariationalEM
 
@@ -28,12 +26,8 @@ INPUTS = {
 
 
 def run(name, section, every_call, x, k):
-    train, test = np.delete(x, np.s_[::5], axis=0), x[::5].copy()
-
-    def rate(fitted):
-        return fitted.score(test)
-
-    case = Case(section, getattr(ppl_models, name)(k), train, rate)
+    case, test = Case.of_rows(section, getattr(ppl_models, name)(k), x)
+    train, rate = case.train, case.rate
     if np.isnan(x).any():
         _with_gaps(case, test, k)
         return
@@ -50,8 +44,7 @@ def run(name, section, every_call, x, k):
         for engine in [EM()] * (name == "PPCA") + [VariationalEM(), SVI()]:
             case.fit(engine)
         sampled, _ = case.fit(Gibbs(4, 100, 400))
-        estimator = getattr(inference.sklearn, name)(k, random_state=0)
-        section.race(Entry("estimator", lambda: estimator.fit(train), rate), *peers)
+        case.estimator(*peers)
     if len(x) < 200:
         case.fit(NUTS(1, 20, 20))
 
@@ -67,8 +60,7 @@ def run(name, section, every_call, x, k):
     )
     case.around(result, "scikit-learn", fitted)
     case.sampled(sampled.outcome.value)
-    pd.DataFrame(x).add_prefix("x").to_csv(path := SCRATCH / "table.csv", index=False)
-    case.command("ppca" if name == "PPCA" else "fa", path, "--components", k, peer)
+    case.command("ppca" if name == "PPCA" else "fa", as_file(x), "--components", k, peer)
 
 
 def _with_gaps(case, test, k):

@@ -5,12 +5,11 @@ from functools import partial
 
 import jax
 import numpy as np
-import pandas as pd
 from dynamax import hidden_markov_model
 from hmmlearn.hmm import GaussianHMM
 
 from benchmarks.surface import inputs
-from benchmarks.surface.calls import SCRATCH, Case
+from benchmarks.surface.calls import Case, as_file
 from benchmarks.surface.race import Entry
 from inference import EM, NUTS, SVI, Gibbs
 from ppl_models import HMM
@@ -87,5 +86,4 @@ def run(section, every_call, x, k):
     case.query("`forecast`", lambda: result.forecast(x, 10))
     case.around(result, "hmmlearn", fitted)
     case.sampled(sampled.outcome.value)
-    pd.DataFrame(x).add_prefix("x").to_csv(path := SCRATCH / "steps.csv", index=False)
-    case.command("hmm", path, "--states", k, peer)
+    case.command("hmm", as_file(x), "--states", k, peer)

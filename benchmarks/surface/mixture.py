@@ -4,9 +4,8 @@ import numpy as np
 import pandas as pd
 from sklearn import datasets, mixture
 
-import inference.sklearn
 from benchmarks.surface import inputs
-from benchmarks.surface.calls import SCRATCH, Case
+from benchmarks.surface.calls import Case, as_file
 from benchmarks.surface.race import Entry
 from inference import EM, NUTS, SVI, Gibbs, OnlineVB
 from ppl_models import GaussianMixture
@@ -29,39 +28,25 @@ INPUTS = {
 
 
 def run(section, every_call, x, k):
-    train, test = np.delete(x, np.s_[::5], axis=0), x[::5].copy()
+    case, test = Case.of_rows(section, GaussianMixture(k), x)
 
-    def rate(fitted):
-        return fitted.score(test)
+    def sklearn(tol):
+        model = mixture.GaussianMixture(k, tol=tol, max_iter=1000, random_state=0)
+        return Entry("scikit-learn", lambda: model.fit(case.train), case.rate, setting=tol)
 
-    def sklearn(kind):
-        return [
-            Entry(
-                "scikit-learn",
-                lambda tol=tol: kind(n_components=k, tol=tol, max_iter=1000, random_state=0).fit(
-                    train
-                ),
-                rate,
-                setting=tol,
-            )
-            for tol in (1e-3, 1e-4, 1e-5)
-        ]
-
-    case = Case(section, GaussianMixture(k), train, rate)
     if np.isnan(x).any():  # no peer takes missing cells
         result = case.fit(None)[0].outcome.value
         case.query("`score`", lambda: result.score(x))
         case.query("`impute`", lambda: result.impute(x))
         return
-    peers = sklearn(mixture.GaussianMixture)
+    peers = [sklearn(tol) for tol in (1e-3, 1e-4, 1e-5)]
     ours, peer = case.fit(None, *peers)
     if every_call:
         case.fit(EM(), *peers)
         case.fit(OnlineVB(), *peers)
         case.fit(SVI())
         sampled, _ = case.fit(Gibbs(4, 50, 50))
-        estimator = inference.sklearn.GaussianMixture(k, random_state=0)
-        section.race(Entry("estimator", lambda: estimator.fit(train), rate), *peers)
+        estimator = case.estimator(*peers)
     if len(x) < 1000:
         case.fit(NUTS(1, 20, 20))
 
@@ -70,12 +55,11 @@ def run(section, every_call, x, k):
     case.query("`score`", lambda: result.score(x), scikit_learn=lambda: fitted.score(x))
     if not every_call:
         return
-    estimator.fit(train)
     for name, call in (("`transform`", result.transform), ("estimator's", estimator.transform)):
         case.query(name, lambda call=call: call(x), scikit_learn=lambda: fitted.predict_proba(x))
     gappy = inputs.with_gaps(test, 0.2)
     case.query("`impute`", lambda: result.impute(gappy))
-    pd.DataFrame(x).add_prefix("x").to_csv(path := SCRATCH / "table.csv", index=False)
+    path = as_file(x)
     case.query("`read_table`", lambda: read_table(path), pandas=lambda: pd.read_csv(path))
     case.around(result, "scikit-learn", fitted)
     case.sampled(sampled.outcome.value)

@@ -33,6 +33,7 @@ class BlockedGibbs(Algorithm):
         return State(self.start(rng))
 
     def step(self, state, rng):
+        """Returns the log likelihood, in place of a log joint."""
         x, k = self.data.values, self.model.n_components
         z = draw_from_rows(rng, row_posterior(state.draw, x)[1], np.arange(len(x)))
         sizes, sums = np.bincount(z, minlength=k), np.bincount(z, x[:, 0], k)
