@@ -10,13 +10,13 @@ import xarray as xr
 
 import ppl_models
 from inference import engines, registry
-from inference.results import saved_data
+from inference.results import migration, saved_data
 from inference.results.base import Fit
 from inference.results.tables import decode_table, encode_table
 from inference.run import Outcome, Posterior
 from ppl_models.data.files import existing, replacing
 
-FORMAT, VERSION = "ppl-models fit", 1
+FORMAT, VERSION = "ppl-models fit", 2
 _ARVIZ_BYTES = 2e6, 16e6  # within these, the draws for ArviZ take twice the room of the states
 
 
@@ -74,18 +74,18 @@ def load(path: str | PathLike[str]) -> Any:
     try:
         with xr.open_datatree(path, engine="h5netcdf", phony_dims="sort", decode_cf=False) as tree:
             version = tree.attrs["format_version"] if tree.attrs.get("format") == FORMAT else None
-            if version == VERSION:
-                return _decode(tree)
+            if version in range(1, VERSION + 1):
+                return _decode(tree, version)
     except (OSError, KeyError, ValueError, TypeError) as error:
         raise ValueError(f"{path} is not a saved fit, or is damaged ({error})") from error
     if version is None:
         raise ValueError(f"{path} is not a fit saved by ppl-models")
     raise ValueError(
-        f"{path} has format version {version}; this reads {VERSION}. Upgrade ppl-models"
+        f"{path} has format version {version}; this reads up to {VERSION}. Upgrade ppl-models"
     )
 
 
-def _decode(tree: xr.DataTree) -> Any:
+def _decode(tree: xr.DataTree, version: int) -> Any:
     description = json.loads(tree.dataset["description"].values.tobytes())
     model_name, model_options = description["model"]
     engine_name, engine_options = description["engine"]
@@ -94,6 +94,7 @@ def _decode(tree: xr.DataTree) -> Any:
         "CustomGibbs",
     }:
         raise KeyError(engine_name)
+    model_options = migration.model_options(version, model_name, model_options)
     model = resolve_name(registry.MODELS[model_name].model)(**model_options)
     engine = getattr(engines, engine_name)(**engine_options)
     data = saved_data.decode(tree["data"].to_dataset().load(), description["data"])

@@ -1,0 +1,13 @@
+"""What a fit of an earlier format needs, so that it gives the answers that it gave."""
+
+from typing import Any
+
+# Options that format 1 did not have, at the values that describe how its fits were made.
+_ABSENT_FROM_FORMAT_1: dict[str, dict[str, Any]] = {}
+
+
+def model_options(version: int, model_name: str, saved: dict[str, Any]) -> dict[str, Any]:
+    """The options of a saved model, in today's terms."""
+    if version == 1:
+        return saved | _ABSENT_FROM_FORMAT_1.get(model_name, {})
+    return saved
