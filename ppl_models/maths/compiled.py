@@ -1,9 +1,12 @@
 """The Numba options that kernels are compiled with."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 import numba
+
+from ppl_models.maths.kernel_cache import KernelCache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -15,13 +18,20 @@ def _compile(function: Function, *flags: str, **options: Any) -> Function:
     return cast(Function, jit(function))
 
 
+def _cached(dispatcher: Any) -> Any:
+    # Where neither the install nor the home folder can be written to, each process compiles.
+    with suppress(RuntimeError):
+        dispatcher._cache = KernelCache(dispatcher.py_func)
+    return dispatcher
+
+
 def kernel(function: Function) -> Function:
     """Compile on first use, cache on disk, and release the GIL so that threads run in parallel.
 
     Kernels work in arrays that the caller allocates, which spares their loops Numba's reference
     counting.
     """
-    return _compile(function, cache=True, _nrt=False)
+    return _cached(_compile(function, _nrt=False))
 
 
 def summing_kernel(function: Function) -> Function:
@@ -30,7 +40,7 @@ def summing_kernel(function: Function) -> Function:
     Callers inline it. Otherwise a caller from the cache would bring a copy of its own, whose sums
     go in another order than in the process that compiled it.
     """
-    return _compile(function, "reassoc", cache=True, forceinline=True, _nrt=False)
+    return _cached(_compile(function, "reassoc", forceinline=True, _nrt=False))
 
 
 def inlined(function: Function) -> Function:
