@@ -16,6 +16,7 @@ class Algorithm:
     takes_weights: ClassVar[bool] = False
     takes_streams: ClassVar[bool] = False
     takes_shards: ClassVar[bool] = False
+    converges_linearly: ClassVar[bool] = False  # whether an optimiser's gains to come can be summed
     uses_workers: ClassVar[bool] = False  # whether its threads are `workers`, and not those of BLAS
 
     model: Any  # resolved

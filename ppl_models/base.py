@@ -58,9 +58,8 @@ class Model(ABC):
     def invariants(self, parameters: dict[str, Any], data: Any) -> dict[str, float]:
         """A few numbers that no relabelling or rotation changes, for `calibrate`."""
 
-    @staticmethod
-    def support(site: str) -> Any:
-        """The constraint on a Pyro site."""
+    def support(self, site: str) -> Any:
+        """The constraint on a Pyro site of a resolved model."""
         from torch.distributions import constraints
 
         return constraints.real

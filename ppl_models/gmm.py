@@ -1,10 +1,14 @@
 """The Gaussian mixture.
 
     π ~ Dirichlet(concentration)                                 weights      (K,)
+    Ψ_d ~ Exponential(mean = scale_d),  κ ~ Exponential(mean = mean_count),   where they are learned
     for each component k:    Σ_k ~ InverseWishart(ν, Ψ)          covariances  (K, D, D)
                              μ_k ~ Normal(m, Σ_k / κ)            means        (K, D)
     for each row n:          z_n ~ Categorical(π)                assignments
                              x_n ~ Normal(μ_z_n, Σ_z_n)          rows
+
+No Σ_k is narrower than 0.6 of the step in which a column was recorded. Then a density times the
+step is the probability of the recorded value, and no component gains by shrinking onto ties.
 
 `gaussian_sites` has the Pyro sites of the components.
 """
@@ -13,23 +17,30 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
-from functools import cache
+from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ppl_models.base import Model
-from ppl_models.checks import numbers, per_feature, real_number, set_fields, whole_number
+from ppl_models.checks import flag, numbers, per_feature, real_number, set_fields, whole_number
+from ppl_models.data.rounding import recorded_steps
 from ppl_models.data.table import Table
+from ppl_models.maths.hyperprior import Hyperprior
+from ppl_models.maths.linear import whiteners
 from ppl_models.maths.mixture_step import MixtureRows
 from ppl_models.maths.normal_wishart import (
+    AT_THE_FLOOR,
     KINDS,
+    VARIANCE_FLOOR,
     Components,
     NormalWishart,
     as_blocks,
     block_size,
     diagonal_blocks,
+    diagonals,
     draw_gaussians,
+    has_collapsed,
     to_matrices,
 )
 from ppl_models.maths.random import draw_dirichlet
@@ -41,6 +52,11 @@ if TYPE_CHECKING:
 
     from ppl_models.gaussian_sites import GaussianSites
 
+_MEAN_COUNT = 0.01
+# In steps. A Gaussian this wide adds up over the recorded values to within 0.2% of 1. At 0.5 it is
+# 1.4%, which on a thousand rows pays for a component on each value.
+_LEAST_SPREAD = 0.6
+
 
 @dataclass(frozen=True)
 class GaussianMixture(Model):
@@ -49,11 +65,15 @@ class GaussianMixture(Model):
     covariance: "full"; "tied", one for all components; "diagonal"; or "spherical".
     concentration: prior count of each component. A small one empties those not needed.
     mean: m, a number or one for each feature. Default: the data's means.
-    mean_count: κ, the number of rows that m is worth.
+    mean_count: κ, the number of rows that m is worth. Default 0.01.
     dof: ν, above D + 1 so that Σ has a mean. Default D + 2, which makes that mean Ψ. A diagonal or
         spherical variance has the marginal of the inverse Wishart, with ν - D + 1.
     scale: the diagonal of Ψ. Default: the data's variances over K^(2/D), and 1 for a constant
         column. A spherical covariance uses their mean.
+    learn_scale: whether Ψ is learned, with `scale` as its prior mean. Default: if `scale` is unset.
+    learn_mean_count: likewise for κ. Default: if Ψ is learned and `mean_count` is unset.
+    step: in which the values were recorded, a number or one for each feature; 0 for exact values.
+        Default: the usual distance between neighbouring values, in a column where values repeat.
     """
 
     n_components: int
@@ -61,9 +81,12 @@ class GaussianMixture(Model):
     _: KW_ONLY
     concentration: float = 1.0
     mean: float | Sequence[float] | None = None
-    mean_count: float = 0.01
+    mean_count: float | None = None
     dof: float | None = None
     scale: float | Sequence[float] | None = None
+    learn_scale: bool | None = None
+    learn_mean_count: bool | None = None
+    step: float | Sequence[float] | None = None
 
     def model(self, data: Any, marginal: bool = False, batch: Any = None) -> None:
         """The Pyro model. `marginal` sums the assignments out; `batch` picks rows of the data."""
@@ -105,7 +128,8 @@ class GaussianMixture(Model):
         from ppl_models.programs import row_plate, sample_normal, torch_seeded
 
         table = self.prepare(data)
-        gaussians = self.resolve(table).gaussians()
+        model = self.resolve(table)
+        gaussians = model.gaussians()
 
         @cache
         def start() -> dict[str, np.ndarray]:
@@ -116,7 +140,7 @@ class GaussianMixture(Model):
             return {"weights": weights} | gaussians.sites(means, gaussians.prior.scale)
 
         def sample(name: str) -> Tensor:
-            return sample_normal(name, lambda: start()[name], self.support(name), event_dim=1)
+            return sample_normal(name, lambda: start()[name], model.support(name), event_dim=1)
 
         log_weights = sample("weights").log()
         sites = gaussians.sample_guide(pyro.plate("component", self.n_components, dim=-1), sample)
@@ -131,9 +155,10 @@ class GaussianMixture(Model):
     ) -> Simulation:
         """Draw an array of rows. Unset priors are those for data of mean 0 and variance 1."""
         if n_features is None:
-            n_features = next((len(x) for x in (self.mean, self.scale) if isinstance(x, tuple)), 2)
-        moments = np.zeros(whole_number("n_features", n_features)), np.ones(n_features)
-        model, rng = self.with_moments(*moments), np.random.default_rng(seed)
+            vectors = (x for x in (self.mean, self.scale, self.step) if isinstance(x, tuple))
+            n_features = len(next(vectors, (0, 0)))
+        model = self.for_standard_data(whole_number("n_features", n_features))
+        rng = np.random.default_rng(seed)
         truth = model.draw_parameters(None, rng)
         rows, truth["assignments"] = self.draw_rows(truth, whole_number("n_rows", n_rows), rng)
         return Simulation(rows, truth, model)
@@ -143,7 +168,8 @@ class GaussianMixture(Model):
 
     def draw_parameters(self, data: Any, rng: np.random.Generator) -> dict[str, np.ndarray]:
         weights = draw_dirichlet(rng, np.full(self.n_components, self.concentration))
-        means, blocks = self.prior().draw(rng)
+        hyperprior = self.hyperprior()
+        means, blocks = hyperprior.prior_at(hyperprior.draw(rng)).draw(rng)
         return {"weights": weights, "means": means, "covariances": to_matrices(blocks)}
 
     def draw_rows(
@@ -182,22 +208,56 @@ class GaussianMixture(Model):
 
     def resolve(self, data: Any) -> GaussianMixture:
         table = self.prepare(data)
+        model = self
+        if self.step is None:
+            model = replace(self, step=recorded_steps(table).tolist())
         if self.mean is None or self.scale is None:
-            return self.with_moments(*table.usual_moments)
-        return self.with_moments(np.zeros(table.n_features), np.ones(table.n_features))
+            return model._with_moments(*table.usual_moments)
+        return model.for_standard_data(table.n_features)
+
+    def for_standard_data(self, n_features: int) -> GaussianMixture:
+        """`resolve`, for exact values of mean 0 and variance 1."""
+        return self._with_moments(np.zeros(n_features), np.ones(n_features))
+
+    def hyperprior(self) -> Hyperprior:
+        """What is learned of the components' prior, of a resolved model."""
+        return _hyperprior(self)
+
+    def fixed_at(self, multiples: np.ndarray, n_rows: int) -> dict[str, Any]:
+        """The options that hold Ψ and κ at these learned values, for data of this many rows."""
+        prior = self.hyperprior().prior_at(multiples)
+        step = np.zeros(prior.means.shape[1])
+        if prior.floor is not None and prior.can_reach_floor(n_rows):
+            step = np.sqrt(prior.floor.ravel()) / _LEAST_SPREAD
+        return {
+            "scale": prior.units() ** 2,
+            "mean_count": float(prior.counts[0]),
+            "learn_scale": False,
+            "learn_mean_count": False,
+            "step": step,
+        }
 
     def prior(self) -> NormalWishart:
-        """The components' prior, of a resolved model."""
+        """The components' prior, of a resolved model. What is learned is at its prior mean."""
         mean = np.array(self.mean)
         scale = np.array(self.scale)
         ones = np.ones(self.n_components)
+        floor = (_LEAST_SPREAD * np.broadcast_to(self.step or 0.0, len(mean))) ** 2
         if self.covariance == "spherical":
-            scale = np.full_like(scale, scale.mean())
+            scale, floor = np.full_like(scale, scale.mean()), np.full_like(floor, floor.mean())
+        # A learned Ψ would follow collinear columns down to 0, so it always needs a floor.
+        has_floor = self.learn_scale or floor.any()
+        floor = np.maximum(floor, VARIANCE_FLOOR * scale)
         p = block_size(self.covariance, len(mean))
         blocks = ones[:, None, None, None] * diagonal_blocks(scale, p)
         dof = ones * ((self.dof or 0) - len(mean) + p)
         return NormalWishart(
-            self.covariance, np.outer(ones, mean), ones * self.mean_count, dof, blocks
+            self.covariance,
+            np.outer(ones, mean),
+            ones * (self.mean_count or _MEAN_COUNT),
+            dof,
+            blocks,
+            floor.reshape(-1, p) if has_floor else None,
         )
 
     def floor_units(self, table: Table) -> np.ndarray:
@@ -205,24 +265,37 @@ class GaussianMixture(Model):
         is_full = block_size(self.covariance, table.n_features) > 1
         return self.unit_variances((table.moments if is_full else table.usual_moments)[1])
 
+    def is_collapsed(self, blocks: np.ndarray, table: Table) -> bool:
+        """Whether a covariance is as good as singular, so that the likelihood has no bound."""
+        return has_collapsed(blocks, self.floor_units(table), AT_THE_FLOOR)
+
+    def rounding_excess(self, blocks: np.ndarray) -> np.ndarray:
+        """For each component, the most by which its density overstates a recorded row, in nats.
+
+        By Poisson's summation formula, a Gaussian adds up over a grid of unit steps to at most
+        about 1 + 2 exp(-2 π² σ²). Here σ is a feature's spread given those before it.
+        """
+        steps = np.broadcast_to(self.step or 0.0, blocks[0, ..., 0].size)
+        variances = diagonals(whiteners(blocks)[0]).reshape(len(blocks), -1) ** -2
+        in_steps = variances[:, steps > 0] / steps[steps > 0] ** 2
+        return np.log1p(2 * np.exp(-2 * np.pi**2 * in_steps)).sum(axis=1)
+
     def unit_variances(self, variances: np.ndarray) -> np.ndarray:
         """The data's variances as the model's units: common if spherical, and 1 in place of 0."""
         if self.covariance == "spherical":
             variances = np.full_like(variances, variances.mean())
         return np.where(variances > 0, variances, 1)
 
-    @staticmethod
-    def support(site: str) -> Any:
+    def support(self, site: str) -> Any:
         from torch.distributions import constraints
 
-        special = {"weights": constraints.simplex, "bartlett_squares": constraints.positive}
-        return special.get(site, constraints.real)
+        return constraints.simplex if site == "weights" else self.gaussians().support(site)
 
     def gaussians(self) -> GaussianSites:
         """The components' Pyro sites, of a resolved model."""
         from ppl_models.gaussian_sites import GaussianSites
 
-        return GaussianSites(self.prior())
+        return GaussianSites(self.hyperprior())
 
     def __post_init__(self) -> None:
         covariance = "diagonal" if self.covariance == "diag" else self.covariance
@@ -234,20 +307,40 @@ class GaussianMixture(Model):
             covariance=covariance,
             concentration=real_number("concentration", self.concentration, 1e-10),
             mean=numbers("mean", self.mean, -np.inf),
-            mean_count=real_number("mean_count", self.mean_count, 1e-10),
             dof=None if self.dof is None else real_number("dof", self.dof),
             scale=numbers("scale", self.scale, 1e-300),
+            step=numbers("step", self.step, 0, 1e150),
         )
+        if self.mean_count is not None:
+            set_fields(self, mean_count=real_number("mean_count", self.mean_count, 1e-300))
+        for name in ("learn_scale", "learn_mean_count"):
+            if getattr(self, name) is not None:
+                set_fields(self, **{name: flag(name, getattr(self, name))})
 
-    def with_moments(self, mean: np.ndarray, variance: np.ndarray) -> GaussianMixture:
+    def _with_moments(self, mean: np.ndarray, variance: np.ndarray) -> GaussianMixture:
         """`resolve`, for data with these means and variances."""
         n_features = len(mean)
         scale = self.unit_variances(variance) / self.n_components ** (2 / n_features)
+        learn_scale, learn_mean_count = self.learn_scale, self.learn_mean_count
+        if learn_scale is None:
+            learn_scale = self.scale is None
+        if learn_mean_count is None:
+            learn_mean_count = learn_scale and self.mean_count is None
         return replace(
             self,
+            mean_count=self.mean_count or _MEAN_COUNT,
+            learn_scale=learn_scale,
+            learn_mean_count=learn_mean_count,
+            step=per_feature("step", self.step, np.zeros(n_features)),
             mean=per_feature("mean", self.mean, mean),
             scale=per_feature("scale", self.scale, scale),
             dof=n_features + 2
             if self.dof is None
             else real_number("dof", self.dof, n_features + 1.001),
         )
+
+
+@lru_cache(8)
+def _hyperprior(model: GaussianMixture) -> Hyperprior:
+    """Kept, since a Pyro program asks at every step, and a floor's mass takes a quadrature."""
+    return Hyperprior(model.prior(), bool(model.learn_scale), bool(model.learn_mean_count))

@@ -40,7 +40,16 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 _OPTIONS = {
-    "gaussian": ("covariance", "mean", "mean_count", "dof", "scale"),
+    "gaussian": (
+        "covariance",
+        "mean",
+        "mean_count",
+        "dof",
+        "scale",
+        "learn_scale",
+        "learn_mean_count",
+        "step",
+    ),
     "poisson": ("rate_mean", "rate_shape"),
     "categorical": ("symbols", "symbol_concentration"),
 }
@@ -55,7 +64,8 @@ class HMM(Model):
     stickiness: a further prior count for staying in a state.
     forbidden: (from, to) pairs of states that never follow each other.
     initial_concentration: prior count of each first state; one number or K. 0 forbids a start.
-    covariance, mean, mean_count, dof, scale: for Gaussians, as in `GaussianMixture`.
+    covariance, mean, mean_count, dof, scale, learn_scale, learn_mean_count, step: for Gaussians, as
+        in `GaussianMixture`.
     rate_mean, rate_shape: the Gamma prior of Poisson rates. Default mean: the data's.
     symbols: the alphabet, or its size for 0, 1, .... Default: the symbols in the data.
     symbol_concentration: prior count of each symbol. Default 20 / M, within 0.01 to 1.
@@ -70,9 +80,12 @@ class HMM(Model):
     initial_concentration: float | Sequence[float] = 1.0
     covariance: str = "full"
     mean: float | Sequence[float] | None = None
-    mean_count: float = 0.01
+    mean_count: float | None = None
     dof: float | None = None
     scale: float | Sequence[float] | None = None
+    learn_scale: bool | None = None
+    learn_mean_count: bool | None = None
+    step: float | Sequence[float] | None = None
     rate_mean: float | Sequence[float] | None = None
     rate_shape: float = 1.0
     symbols: Any = None
@@ -136,7 +149,7 @@ class HMM(Model):
             return model.to_sites(random_parameters(prior, whole, torch_seeded()))
 
         def sample(name: str) -> Tensor:
-            return sample_normal(name, lambda: start()[name], self.support(name), event_dim=1)
+            return sample_normal(name, lambda: start()[name], model.support(name), event_dim=1)
 
         first, rest = self._move_sites()
         states = pyro.plate("state", self.n_states, dim=-1)
@@ -175,12 +188,15 @@ class HMM(Model):
         """
         lengths = [whole_number("n_steps", n) for n in np.atleast_1d(n_steps).tolist()]
         if n_features is None:
-            vectors = (x for x in (self.mean, self.scale, self.rate_mean) if isinstance(x, tuple))
-            n_features = len(next(vectors, [0]))
-        ones = np.ones(whole_number("n_features", n_features))
-        model = self._with_defaults(
-            ones * (10 * (self.emission == "poisson")), ones, range(2 * self.n_states)
-        )
+            options = self.mean, self.scale, self.step, self.rate_mean
+            n_features = len(next((x for x in options if isinstance(x, tuple)), [0]))
+        n_features = whole_number("n_features", n_features)
+        if self.emission == "gaussian":
+            model = self._like(self.mixture().for_standard_data(n_features))
+        elif self.emission == "poisson":
+            model = self._with_rates(np.full(n_features, 10.0))
+        else:
+            model = self._with_symbols(range(2 * self.n_states))
         rng, starts = np.random.default_rng(seed), np.cumsum([0, *lengths])
         truth = model.draw_parameters(None, rng)
         values, truth["states"] = model.draw_steps(truth, starts, rng)
@@ -194,7 +210,9 @@ class HMM(Model):
         return self.simulate([4, 4], seed=0)
 
     def draw_parameters(self, data: Any, rng: np.random.Generator) -> Parameters:
-        return as_matrices(split_moves(self.prior().draw(rng)))
+        prior = self.prior()
+        prior = prior.at(prior.emission.draw_learned(rng, None))
+        return as_matrices(split_moves(prior.draw(rng)))
 
     def draw_steps(
         self, parameters: Parameters, starts: np.ndarray, rng: np.random.Generator
@@ -254,21 +272,21 @@ class HMM(Model):
                 f"These are {len(data)} sequences of one step. For one sequence, give an array "
                 "with a row for each step"
             )
-        unset = {
-            "gaussian": (self.mean, self.scale),
-            "poisson": (self.rate_mean,),
-            "categorical": (),
-        }
-        ones = np.ones(data.n_features)
-        mean, variance = data.steps.usual_moments if None in unset[self.emission] else (ones, ones)
-        return self._with_defaults(mean, variance, data.symbols)
+        if self.emission == "gaussian":
+            return self._like(self.mixture().resolve(data.steps))
+        if self.emission == "categorical":
+            return self._with_symbols(data.symbols)
+        if self.rate_mean is None:
+            return self._with_rates(data.steps.usual_moments[0])
+        return self._with_rates(np.ones(data.n_features))
 
     def prior(self) -> Conjugate:
         """The prior of a resolved model."""
         ones, emission = np.ones((self.n_states, 1)), self.emission
         family: Emission
         if emission == "gaussian":
-            family = Gaussian(self.mixture().prior())
+            hyperprior = self.mixture().hyperprior()
+            family = Gaussian(hyperprior.centre, hyperprior)
         elif emission == "poisson":
             rate = ones * self.rate_shape / np.array(self.rate_mean)
             family = Poisson(np.full(rate.shape, self.rate_shape), rate)
@@ -291,13 +309,12 @@ class HMM(Model):
         """The mixture whose components are the Gaussian emissions."""
         return GaussianMixture(self.n_states, **{n: getattr(self, n) for n in _OPTIONS["gaussian"]})
 
-    @staticmethod
-    def support(site: str) -> Any:
+    def support(self, site: str) -> Any:
         from torch.distributions import constraints
 
         if site.endswith((*MOVES, "emissions")):
             return constraints.simplex
-        return constraints.positive if site == "rates" else GaussianMixture.support(site)
+        return constraints.positive if site == "rates" else self.mixture().support(site)
 
     def log_moves(self, sites: dict[str, Tensor]) -> Tensor:
         """From the Pyro sites: log π above log A."""
@@ -367,15 +384,14 @@ class HMM(Model):
         allowed = self.moves_prior().allowed
         return [name if allowed[rows].all() else f"free_{name}" for name, rows in MOVES.items()]
 
-    def _with_defaults(self, mean: np.ndarray, variance: np.ndarray, symbols: Any) -> HMM:
-        if self.emission == "gaussian":
-            mixture = self.mixture().with_moments(mean, variance)
-            return replace(self, mean=mixture.mean, scale=mixture.scale, dof=mixture.dof)
-        if self.emission == "poisson":
-            return replace(
-                self,
-                rate_mean=per_feature("rate_mean", self.rate_mean, np.where(mean > 0, mean, 1)),
-            )
+    def _like(self, mixture: GaussianMixture) -> HMM:
+        return replace(self, **{name: getattr(mixture, name) for name in _OPTIONS["gaussian"]})
+
+    def _with_rates(self, means: np.ndarray) -> HMM:
+        default = np.where(means > 0, means, 1)
+        return replace(self, rate_mean=per_feature("rate_mean", self.rate_mean, default))
+
+    def _with_symbols(self, symbols: Any) -> HMM:
         symbols = symbols if self.symbols is None else self.symbols
         counts = self.symbol_concentration or float(np.clip(20 / len(symbols), 0.01, 1))
         return replace(self, symbols=symbols, symbol_concentration=counts)

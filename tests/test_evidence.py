@@ -15,13 +15,15 @@ from tests.support import enumerate_assignments, quiet_fit, with_bug
 from tests.test_gmm_exact import log_joint
 
 QUIET = {"seed": 0, "progress": False}
+FIXED = {"learn_scale": False}
+ROWS = GaussianMixture(2, **FIXED).simulate(8, seed=1).data
 CASES = {
     "lda": (LDA(2, [0.3, 0.8], 0.2), Corpus.from_counts([[3, 1, 0], [0, 2, 2], [1, 0, 1]])),
-    "full": (GaussianMixture(2, mean_count=0.1), GaussianMixture(2).simulate(8, seed=1).data),
-    "tied": (GaussianMixture(3, "tied"), [0, 0.2, 3, 3.3, 7, 6.5]),
+    "full": (GaussianMixture(2, mean_count=0.1, **FIXED), ROWS),
+    "tied": (GaussianMixture(3, "tied", **FIXED), [0, 0.2, 3, 3.3, 7, 6.5]),
     "poisson": (HMM(2, "poisson", stickiness=1), [[1, 0, None, 9, 12], [8, 1, 2]]),
     "symbols": (HMM(3, "categorical", forbidden=[(0, 2), (1, 0)]), "aabbca"),
-    "gaussian": (HMM(2), [0, 0.3, None, 4, 4.5, 3.8, 0.1]),
+    "gaussian": (HMM(2, **FIXED), [0, 0.3, None, 4, 4.5, 3.8, 0.1]),
 }
 
 
@@ -54,7 +56,7 @@ def test_enumeration_equals_the_likelihoods_mean_under_the_prior(name):
     ("model", "data"),
     [
         (LDA(1), [[30, 1], [5, 80]]),
-        (GaussianMixture(1), np.arange(500.0)),
+        (GaussianMixture(1, **FIXED), np.arange(500.0)),
         (HMM(1, "poisson"), range(99)),
     ],
 )

@@ -268,7 +268,7 @@ def test_the_variational_bound_equals_a_monte_carlo_estimate(name):
     state, prior = algorithm.init(rng), model.prior()
     for _ in range(300):
         bound = algorithm.step(state, rng)
-    q, terms = prior.updated(state.statistics), []
+    q, terms = algorithm.q_of(state.run.last.point), []
 
     def log_pdf(conjugate, draw):
         result = sum(
@@ -283,7 +283,7 @@ def test_the_variational_bound_equals_a_monte_carlo_estimate(name):
                 stats.dirichlet.logpdf(*pair)
                 for pair in zip(draw["emissions"], own.rows.concentration, strict=True)
             )
-        for k, (mean, kappa, dof, scale) in enumerate(zip(*own.components[1:], strict=True)):
+        for k, (mean, kappa, dof, scale) in enumerate(zip(*own.components[1:5], strict=True)):
             result += stats.invwishart.logpdf(draw["blocks"][k, 0], dof, scale[0])
             result += stats.multivariate_normal.logpdf(
                 draw["means"][k], mean, draw["blocks"][k, 0] / kappa

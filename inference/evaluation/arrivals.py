@@ -29,10 +29,10 @@ from ppl_models.maths.dirichlet import DirichletRows
 from ppl_models.maths.hmm_parameters import join_moves
 from ppl_models.maths.hmm_step import Conjugate, Statistics, Steps, Terms
 from ppl_models.maths.normal_wishart import as_blocks
-from ppl_models.maths.random import draw_key
 from ppl_models.maths.workers import Workers
 
 _PILOT_RUNS, _PILOT_SWEEPS = 6, 400
+_OTHER_MOVES_EVERY = 4  # sweeps; they cost several times as much
 
 
 class Chain(Protocol):
@@ -107,8 +107,6 @@ def _log_factor(share: float, ratio: float) -> float:
 class RowArrivals(Arrivals):
     """A mixture on complete rows, in random order, with its parameters integrated out."""
 
-    is_summable = True
-
     def __init__(self, model: GaussianMixture, table: Table) -> None:
         self.order = np.random.default_rng(0).permutation(len(table))
         self.sampler = CollapsedGibbs(
@@ -116,48 +114,78 @@ class RowArrivals(Arrivals):
         )
         self.n_labels, self.n_assignments = model.n_components, len(table)
         self.start = self.sampler.init(np.random.default_rng(0))
-        self.seconds_per_step = 6e-5 + 5e-10 * len(table) * (
+        self.is_summable = not len(self.start.multiples)
+        overhead = 6e-5 if self.sampler.prior.floor is None else 3e-4
+        self.seconds_per_step = overhead + 5e-10 * len(table) * (
             80 * self.n_labels + 3 * self.sampler.prior.scale.size
         )
 
     def log_joint(self, z: np.ndarray) -> float:
-        clusters, sampler = self.start.clusters, self.sampler
-        gmm_clusters.rebuild(sampler.values, z, clusters, sampler.constants)
-        return sampler.log_joint(clusters.sizes.astype(np.float64), sampler.conditional(clusters))
+        state, sampler = self.start, self.sampler
+        gmm_clusters.rebuild(state.rows, z, state.clusters, state.constants)
+        return sampler.log_joint(state, sampler.conditional(state))
 
     def chain(self, truth: Any, rng: np.random.Generator) -> Chain:
-        z = np.full(self.n_assignments, -1) if truth is None else truth["assignments"][self.order]
-        return _Assignments(self.sampler, z.astype(np.int64), self.start)
+        sampler = self.sampler
+        if truth is None:
+            parameters = sampler.model.draw_parameters(None, rng)
+            z = np.full(self.n_assignments, -1)
+        else:
+            parameters, z = truth, truth["assignments"][self.order]
+        return _Assignments(sampler, sampler.state_given(parameters, rng), z.astype(np.int64))
 
 
 class _Assignments:
-    def __init__(self, sampler: CollapsedGibbs, z: np.ndarray, like: State) -> None:
-        self.sampler, self.z, self.like, self.sweeps = sampler, z, like, 0
-        self.tools = gmm_clusters.Clusters(*map(np.copy, like.clusters)), sampler.constants
-        gmm_clusters.rebuild(sampler.values, z, *self.tools)
+    """`z` is -1 for the rows that have not arrived. `state` holds the others."""
+
+    def __init__(self, sampler: CollapsedGibbs, state: State, z: np.ndarray) -> None:
+        self.sampler, self.state, self.z = sampler, state, z
+        gmm_clusters.rebuild(sampler.values, z, state.clusters, state.constants)
 
     def log_predictive(self, t: int) -> float:
-        sampler, z = self.sampler, self.z
-        if z[t] >= 0:
-            gmm_clusters.move(sampler.values[t], z[t], -1, *self.tools)
-            z[t] = -1
-        top, self.total = gmm_clusters.weigh(sampler.values[t], sampler.every, *self.tools)
+        sampler, state = self.sampler, self.state
+        if self.z[t] >= 0:
+            self._move(t, self.z[t], -1)
+            self.z[t] = -1
+        top, self.total = gmm_clusters.weigh(
+            sampler.values[t], sampler.every, state.clusters, state.constants
+        )
+        if state.prior.can_reach_floor(t + 1):
+            logs = np.log(state.clusters.weights.clip(1e-300)) + self._gains_above_floor(t)
+            state.clusters.weights[:] = np.exp(logs - logs.max())
+            top, self.total = top + logs.max(), state.clusters.weights.sum()
         counted = len(sampler.every) * sampler.model.concentration + t
-        return float(top + np.log(self.total / counted) + sampler.log_jacobian / len(z))
+        return float(top + np.log(self.total / counted) + sampler.log_jacobian / len(self.z))
 
     def admit(self, t: int, rng: np.random.Generator) -> None:
-        self.z[t] = gmm_clusters.choose(
-            self.tools[0].weights, len(self.sampler.every), rng.random() * self.total
-        )
-        gmm_clusters.move(self.sampler.values[t], self.z[t], 1, *self.tools)
+        weights = self.state.clusters.weights
+        self.z[t] = gmm_clusters.choose(weights, len(weights), rng.random() * self.total)
+        self._move(t, self.z[t], 1)
 
     def sweep(self, n: int, rng: np.random.Generator) -> None:
-        rows, self.sweeps = self.sampler.values[:n], self.sweeps + 1
-        gmm_clusters.sweep(rows, self.z[:n], self.sampler.every, *self.tools, draw_key(rng))
-        if self.sweeps % 4 == 0:
-            state = State(rows, self.z[:n], self.tools[0], self.like.draw)
-            self.sampler.split_merge(state, rng)
-            self.z[:n] = state.z
+        sampler, state = self.sampler, self.state
+        state.rows, state.z = sampler.values[:n], self.z[:n]
+        sampler.sweep(state, rng)
+        state.sweeps += 1
+        if state.sweeps % _OTHER_MOVES_EVERY == 0:
+            sampler.split_merge(state, rng)
+            if len(state.multiples):
+                sampler.draw_parameters(state, rng)
+        self.z[:n] = state.z
+
+    def _move(self, t: int, k: int, sign: int) -> None:
+        state = self.state
+        gmm_clusters.move(self.sampler.values[t], k, sign, state.clusters, state.constants)
+
+    def _gains_above_floor(self, t: int) -> np.ndarray:
+        """For each component, how row t would change the log posterior mass above the floor."""
+        before = self.sampler.conditional(self.state).log_mass()
+        after = []
+        for k in range(self.sampler.n_components):
+            self._move(t, k, 1)
+            after.append(self.sampler.conditional(self.state).log_mass())
+            self._move(t, k, -1)
+        return np.array(after) - before
 
 
 class StepArrivals(Arrivals):
@@ -172,7 +200,7 @@ class StepArrivals(Arrivals):
         self.workers = Workers(1)
         if isinstance(model, GaussianMixture):
             weights = DirichletRows(np.full((1, model.n_components), model.concentration))
-            self.prior = Conjugate(weights, Gaussian(model.prior()))
+            self.prior = Conjugate(weights, Gaussian(model.prior(), model.hyperprior()))
             order = np.random.default_rng(0).permutation(len(data))
             data = Sequences(data.select(order), np.array([0, len(data)]))
         else:
@@ -180,7 +208,8 @@ class StepArrivals(Arrivals):
         self.data, self.first = data, lru_cache(4)(self._first)
         self.n_labels, self.n_assignments = self.prior.moves.concentration.shape[1], data.n_steps
         missing = np.isnan(data.values) & isinstance(self.prior.emission, Gaussian)
-        self.is_summable = not (missing.any(axis=1) & ~missing.all(axis=1)).any()
+        has_partial_steps = (missing.any(axis=1) & ~missing.all(axis=1)).any()
+        self.is_summable = not (has_partial_steps or model.learn_scale or model.learn_mean_count)
         self.seconds_per_step = 4e-4 + 1e-8 * data.values.size * self.n_labels
 
     def log_joint(self, z: np.ndarray) -> float:
@@ -198,14 +227,12 @@ class StepArrivals(Arrivals):
 
     def chain(self, truth: Any, rng: np.random.Generator) -> Chain:
         if truth is None:
-            return _Parameters(self, self.terms(self.prior.draw(rng)))
-        own = as_blocks(truth, self.kind)
-        return _Parameters(
-            self,
-            self.terms(
-                own | {"moves": own["weights"][None]} if self.independent else join_moves(own)
-            ),
-        )
+            learned = self.prior.emission.draw_learned(rng, None)
+            return _Parameters(self, self.prior.at(learned).draw(rng))
+        parameters = as_blocks(truth, self.kind)
+        if self.independent:
+            return _Parameters(self, parameters | {"moves": parameters["weights"][None]})
+        return _Parameters(self, join_moves(parameters))
 
     def terms(self, parameters: dict[str, np.ndarray]) -> Terms:
         log_moves, emission = self.prior.terms(parameters)
@@ -223,8 +250,9 @@ class StepArrivals(Arrivals):
 
 
 class _Parameters:
-    def __init__(self, path: StepArrivals, terms: Terms) -> None:
-        self.path, self.terms, self.logs = path, terms, np.empty(0)
+    def __init__(self, path: StepArrivals, parameters: dict[str, np.ndarray]) -> None:
+        self.path = path
+        self._move_to(parameters)
 
     def log_predictive(self, t: int) -> float:
         if t >= len(self.logs):  # one filter serves every step until the next sweep
@@ -238,12 +266,17 @@ class _Parameters:
         pass  # its state is summed out
 
     def sweep(self, n: int, rng: np.random.Generator) -> None:
-        path, posterior = self.path, self.path.prior
+        path = self.path
+        posterior = path.prior.at(path.prior.emission.draw_learned(rng, self.parameters))
         if n:
             steps, trellis = path.first(n)
             moves, emission = steps.e_step(trellis, self.terms, rng)[0]
             posterior = posterior.updated(Statistics(path.pooled(moves), emission))
-        self.terms, self.logs = path.terms(posterior.draw(rng)), np.empty(0)
+        self._move_to(posterior.draw(rng))
+
+    def _move_to(self, parameters: dict[str, np.ndarray]) -> None:
+        self.parameters, self.terms = parameters, self.path.terms(parameters)
+        self.logs: np.ndarray = np.empty(0)
 
 
 def mixture_arrivals(model: GaussianMixture, table: Table) -> Arrivals:

@@ -1,6 +1,7 @@
 """A user's own sweep, under the Gibbs driver.
 
 The model's own sampler is the host: it gives the start, and records and aligns the user's draws.
+Where a prior's own scale is learned, the host draws that, and the sweep gets the model at the draw.
 """
 
 from dataclasses import dataclass, replace
@@ -73,7 +74,10 @@ class UserSweep(Algorithm):
                 f"sweep must be a function of (model, data, state, rng), not {self.engine.sweep!r}"
             )
         before = {n: np.array(state.values[n]) for n in self.shapes if n in state.values}
-        values = self.engine.sweep(self.model, self.data, state.values, rng)
+        model = self.model
+        if hasattr(self.host, "model_given"):
+            model = self.host.model_given(state.hosted, rng)
+        values = self.engine.sweep(model, self.data, state.values, rng)
         if self._is_collapsed(before, values):
             z = self._checked(values, ["assignments"])["assignments"]
             state.hosted = self.host.collapsed_state(state.hosted, z, rng)

@@ -9,10 +9,15 @@ emptied, and their rows are dealt out again one by one in random order, each fro
 given those dealt so far (sequential allocation; Dahl, 2003). That can merge two of them and split
 another in one move. Metropolis-Hastings accepts it by the ratio of the products of normalisers.
 
-Each sweep ends with a draw of the parameters given z. Missing cells are then redrawn given those.
+Each sweep ends with a draw of the parameters given z. Missing cells are then redrawn given those,
+and so are Ψ and κ where the prior learns them.
+
+That conditional ignores the floor under the variances. Where the floor is in reach, the sweep is
+therefore a proposal, accepted by the ratio of the posterior masses above the floor. That seldom
+succeeds while a component rests on the floor, so z is also drawn given the parameters.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -33,6 +38,7 @@ from ppl_models.maths.gaussian_blocks import for_kernels, precisions_of
 from ppl_models.maths.gaussian_gaps import Conditionals
 from ppl_models.maths.normal_wishart import Components, NormalWishart, as_blocks, as_matrices
 from ppl_models.maths.random import draw_dirichlet, draw_from_rows, draw_key
+from ppl_models.maths.workers import Workers
 
 _SPLIT_MERGE_EVERY = 10
 
@@ -43,6 +49,9 @@ class State:
     z: np.ndarray
     clusters: Clusters
     draw: Parameters  # in the data's units
+    multiples: np.ndarray  # what is learned of the prior; see `Hyperprior`
+    prior: NormalWishart  # at those values, in standard units
+    constants: Constants  # of that prior
     sweeps: int = 0
 
 
@@ -55,21 +64,23 @@ class CollapsedGibbs(MixtureProblem):
         super().__post_init__()
         prior = self.prior
         self.unit = prior.units().reshape(-1, prior.scale.shape[-1], 1)
-        self.standard = prior._replace(
-            means=np.zeros_like(prior.means), scale=prior.scale / (self.unit * self.unit.mT)
+        standard = prior._replace(
+            means=np.zeros_like(prior.means),
+            scale=prior.scale / (self.unit * self.unit.mT),
+            floor=None if prior.floor is None else prior.floor / self.unit[..., 0] ** 2,
         )
+        self.standard = replace(self.hyperprior, centre=standard)
         self.values = np.ascontiguousarray((self.data.values - prior.means[0]) / self.unit.ravel())
         self.places = np.flatnonzero(np.isnan(self.values).any(axis=1))
         self.gappy, self.every = self.values[self.places], np.arange(self.n_components)
-        self.constants = Constants.of(prior, self.model.concentration, len(self.values))
+        self.forward = np.arange(len(self.values))
         self.log_jacobian = -len(self.values) * np.log(self.unit).sum()
 
     def init(self, rng: np.random.Generator) -> State:
         return self.state_at(self.start(rng), rng)
 
     def state_at(self, parameters: Parameters, rng: np.random.Generator) -> State:
-        """The state with z and the missing cells drawn given these parameters."""
-        r = self.rows.posterior(Components.at(*parameters), self.workers).responsibilities
+        """The state with everything else drawn given these parameters."""
         (n_components, n_features), p = self.prior.means.shape, self.prior.scale.shape[-1]
         clusters = Clusters(
             np.zeros(n_components, np.int64),
@@ -79,16 +90,10 @@ class CollapsedGibbs(MixtureProblem):
             *(np.zeros(size) for size in (n_components, n_features, n_components)),
         )
         rows = self.values.copy() if len(self.places) else self.values
-        state = State(
-            rows, draw_from_rows(rng, r, np.arange(len(r))).astype(np.int64), clusters, parameters
-        )
-        means = (parameters.means - self.prior.means) / self.unit.ravel()
-        self._redraw_missing(
-            state,
-            Parameters(parameters.weights, means, parameters.blocks / (self.unit * self.unit.mT)),
-            rng,
-        )
-        rebuild(state.rows, state.z, clusters, self.constants)
+        z = np.zeros(len(rows), np.int64)
+        state = State(rows, z, clusters, parameters, *self._draw_prior(parameters, rng))
+        self._draw_assignments(state, rng)
+        rebuild(state.rows, state.z, clusters, state.constants)
         return state
 
     def state_given(self, parameters: dict[str, np.ndarray], rng: np.random.Generator) -> State:
@@ -104,51 +109,57 @@ class CollapsedGibbs(MixtureProblem):
         if z.dtype.kind not in "iu" or z.min() < 0 or z.max() >= self.n_components:
             raise ValueError(f"Assignments must be integers from 0 to {self.n_components - 1}")
         state.z[:] = z
-        rebuild(state.rows, state.z, state.clusters, self.constants)
-        self._draw_parameters(state, rng)
+        rebuild(state.rows, state.z, state.clusters, state.constants)
+        self.draw_parameters(state, rng)
         return state
 
     def parameters_of(self, state: State, rng: np.random.Generator) -> dict[str, np.ndarray]:
         return as_matrices(state.draw._asdict()) | {"assignments": state.z}
 
+    def model_given(self, state: State, rng: np.random.Generator) -> GaussianMixture:
+        """For a user's sweep: the model with what it learns of its prior held at a draw."""
+        if not len(state.multiples):
+            return self.model
+        return replace(self.model, **self.model.fixed_at(state.multiples, len(self.data)))
+
     def step(self, state: State, rng: np.random.Generator) -> float:
-        sweep(state.rows, state.z, self.every, state.clusters, self.constants, draw_key(rng))
+        if state.prior.can_reach_floor(len(state.z)):
+            self._draw_assignments(state, rng)
+            rebuild(state.rows, state.z, state.clusters, state.constants)
+        self.sweep(state, rng)
         state.sweeps += 1
         if state.sweeps % _SPLIT_MERGE_EVERY == 0:
             self.split_merge(state, rng)
-        return self._draw_parameters(state, rng)
+        return self.draw_parameters(state, rng)
 
-    def _draw_parameters(self, state: State, rng: np.random.Generator) -> float:
-        """And then the missing cells. Returns the log joint of the assignments."""
-        posterior = self.conditional(state.clusters)
-        sizes = state.clusters.sizes.astype(np.float64)
-        draw = Parameters(
-            draw_dirichlet(rng, self.model.concentration + sizes), *posterior.draw(rng)
-        )
-        means = self.prior.means + self.unit.ravel() * draw.means
-        state.draw = Parameters(draw.weights, means, draw.blocks * self.unit * self.unit.mT)
-        log_joint = self.log_joint(sizes, posterior)
-        if len(self.places):
-            self._redraw_missing(state, draw, rng)
-            rebuild(state.rows, state.z, state.clusters, self.constants)
-        return log_joint
-
-    def log_joint(self, sizes: np.ndarray, posterior: NormalWishart) -> float:
-        return (
-            collapsed_log_joint(self.model.concentration, sizes, self.standard, posterior)
-            + self.log_jacobian
-        )
+    def sweep(self, state: State, rng: np.random.Generator) -> None:
+        """Redraw each row's component given the others."""
+        order = self.forward[: len(state.z)]
+        arguments = self.every, state.clusters, state.constants, draw_key(rng)
+        if not state.prior.can_reach_floor(len(state.z)):
+            sweep(state.rows, order, state.z, *arguments)
+            return
+        if rng.random() < 0.5:  # a random direction makes the sweep reversible, as a proposal needs
+            order = order[::-1].copy()
+        before, log_mass = state.z.copy(), self.conditional(state).log_mass()
+        sweep(state.rows, order, state.z, *arguments)
+        if self.conditional(state).log_mass() - log_mass < -rng.exponential():
+            state.z = before
+            rebuild(state.rows, state.z, state.clusters, state.constants)
 
     def split_merge(self, state: State, rng: np.random.Generator) -> None:
         """It rebuilds the clusters too, which clears the rounding of the rank-one updates."""
         chosen = rng.permutation(self.n_components)[: rng.integers(2, 4)]
         inside = np.isin(self.every, chosen)[state.z]
         order, proposal = rng.permutation(np.flatnonzero(inside)), state.z.copy()
-        arguments = state.clusters, self.constants
+        arguments = state.clusters, state.constants
 
         def deal(z: np.ndarray, draw: bool) -> float:
             rebuild(state.rows, np.where(inside, -1, state.z), *arguments)
-            return allocate(state.rows, order, z, draw, chosen, *arguments, draw_key(rng))
+            log_weight = allocate(state.rows, order, z, draw, chosen, *arguments, draw_key(rng))
+            if state.prior.floor is None:
+                return log_weight
+            return log_weight + self.conditional(state).log_mass()
 
         current = deal(state.z, draw=False)
         if -rng.exponential() < deal(proposal, draw=True) - current:
@@ -156,19 +167,59 @@ class CollapsedGibbs(MixtureProblem):
         else:
             rebuild(state.rows, state.z, *arguments)
 
-    def conditional(self, clusters: Clusters) -> NormalWishart:
+    def conditional(self, state: State) -> NormalWishart:
         """p(μ, Σ | z, x)."""
-        prior, own = self.standard, self.every * (not self.constants.tied)
+        prior, clusters = state.prior, state.clusters
+        own = np.zeros_like(self.every) if prior.kind == "tied" else self.every
         roots = clusters.roots[own].reshape(prior.scale.shape)
-        dof = prior.dof + clusters.pools[own] * (
-            prior.scale.shape[1] if self.constants.spherical else 1
-        )
-        return NormalWishart(
-            prior.kind, clusters.means, prior.counts + clusters.sizes, dof, roots @ roots.mT
+        cells_per_row = prior.means.shape[1] if prior.kind == "spherical" else 1
+        return prior._replace(
+            means=clusters.means,
+            counts=prior.counts + clusters.sizes,
+            dof=prior.dof + clusters.pools[own] * cells_per_row,
+            scale=roots @ roots.mT,
         )
 
-    def _redraw_missing(self, state: State, standard: Parameters, rng: np.random.Generator) -> None:
-        components = Components.at(*standard)
+    def log_joint(self, state: State, posterior: NormalWishart) -> float:
+        """Of the rows, the assignments, and what is learned of the prior."""
+        sizes = state.clusters.sizes.astype(np.float64)
+        collapsed = collapsed_log_joint(self.model.concentration, sizes, state.prior, posterior)
+        return collapsed + self.hyperprior.log_density(state.multiples) + self.log_jacobian
+
+    def draw_parameters(self, state: State, rng: np.random.Generator) -> float:
+        """Draw them given z, then the missing cells and the prior. Returns z's log joint."""
+        posterior = self.conditional(state)
+        log_joint = self.log_joint(state, posterior)
+        weights = draw_dirichlet(rng, self.model.concentration + state.clusters.sizes)
+        means, blocks = posterior.draw(rng)
+        means = self.prior.means + self.unit.ravel() * means
+        state.draw = Parameters(weights, means, blocks * self.unit * self.unit.mT)
+        if len(self.places):
+            self._redraw_missing(state, rng)
+        if len(state.multiples):
+            state.multiples, state.prior, state.constants = self._draw_prior(state.draw, rng)
+        if len(self.places) or len(state.multiples):
+            rebuild(state.rows, state.z, state.clusters, state.constants)
+        return log_joint
+
+    def _draw_prior(
+        self, parameters: Parameters, rng: np.random.Generator
+    ) -> tuple[np.ndarray, NormalWishart, Constants]:
+        multiples = self.hyperprior.draw_given(parameters.means, parameters.blocks, rng)
+        prior = self.standard.prior_at(multiples)
+        return multiples, prior, Constants.of(prior, self.model.concentration, len(self.values))
+
+    def _draw_assignments(self, state: State, rng: np.random.Generator) -> None:
+        """And the missing cells, given the parameters."""
+        r = self.rows.posterior(Components.at(*state.draw), Workers(1)).responsibilities
+        state.z = draw_from_rows(rng, r, self.forward).astype(np.int64)
+        if len(self.places):
+            self._redraw_missing(state, rng)
+
+    def _redraw_missing(self, state: State, rng: np.random.Generator) -> None:
+        weights, means, blocks = state.draw
+        means = (means - self.prior.means) / self.unit.ravel()
+        components = Components.at(weights, means, blocks / (self.unit * self.unit.mT))
         flat, noise = for_kernels(components), rng.standard_normal(self.gappy.shape)
         tools = precisions_of(components), Conditionals.room_for(flat), noise, draw_key(rng)
         redraw_incomplete(self.gappy, self.places, flat, *tools, state.rows, state.z)

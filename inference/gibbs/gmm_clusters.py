@@ -1,4 +1,4 @@
-"""The kernels of the collapsed mixture sampler, in units where the prior has m = 0 and Ψ = I.
+"""The kernels of the collapsed mixture sampler, for rows that are centred so that m = 0.
 
 With μ and Σ integrated out, a component predicts a row by a Student t:
 
@@ -9,6 +9,7 @@ so L_k is updated in O(D²). A tied covariance has one L for all components; a d
 the logarithm feature by feature.
 """
 
+from functools import lru_cache
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -27,19 +28,29 @@ class Constants(NamedTuple):
     tied: bool
     spherical: bool
     mean_count: float
+    scale: np.ndarray  # the diagonal of the prior's Ψ
     by_size: np.ndarray  # by the component's size
     by_pool: np.ndarray  # by the number of rows that share its covariance
-    powers: np.ndarray  # likewise
+    powers: np.ndarray  # by that number too
 
     @classmethod
     def of(cls, prior: NormalWishart, concentration: float, n_rows: int) -> Self:
         (_, n_blocks, p, _), n = prior.scale.shape, np.arange(n_rows + 1)
         kappa, spherical = prior.counts[0] + n, prior.kind == "spherical"
         by_size = np.log(concentration + n) + n_blocks * p / 2 * np.log(kappa / (kappa + 1) / np.pi)
-        gain = n_blocks if spherical else 1
-        powers = (prior.dof[0] + gain * (n + 1)) / 2
-        by_pool = (gammaln(powers) - gammaln(powers - gain * p / 2)) * n_blocks / gain
-        return cls(prior.kind == "tied", spherical, prior.counts[0], by_size, by_pool, powers)
+        by_pool = _by_pool(prior.dof[0], n_blocks, p, spherical, n_rows)
+        tied = prior.kind == "tied"
+        return cls(tied, spherical, prior.counts[0], prior.units() ** 2, by_size, *by_pool)
+
+
+@lru_cache(1)
+def _by_pool(
+    dof: float, n_blocks: int, p: int, spherical: bool, n_rows: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The Student t's constants and powers. They are kept, since Ψ and κ do not change them."""
+    gain = n_blocks if spherical else 1
+    powers = (dof + gain * np.arange(1, n_rows + 2)) / 2
+    return (gammaln(powers) - gammaln(powers - gain * p / 2)) * n_blocks / gain, powers
 
 
 class Clusters(NamedTuple):
@@ -71,11 +82,11 @@ def move(x: np.ndarray, k: int, sign: int, clusters: Clusters, constants: Consta
     for d in range(len(x)):
         own = min(d, root.shape[1] - 1)
         old = root[d, own]
-        # Ψ ≥ I, so each diagonal entry of L is at least 1, whatever rounding says.
-        new = np.sqrt(max(old * old + sign * (length if constants.spherical else v[d] * v[d]), 1.0))
+        square = old * old + sign * (length if constants.spherical else v[d] * v[d])
+        new = np.sqrt(max(square, constants.scale[d]))  # Ψ_k ≥ Ψ, whatever rounding says
         root[d, own] = new
         product *= new
-        if product > 1e100:
+        if not 1e-100 < product < 1e100:
             log_determinant, product = log_determinant + np.log(product), 1.0
         cosine, sine, inverse = new / old, v[d] / old, old / new
         for i in range(d + 1, root.shape[1]):
@@ -134,7 +145,9 @@ def rebuild(rows: np.ndarray, z: np.ndarray, clusters: Clusters, constants: Cons
         for d in range(means.shape[1]):
             means[k, d] = 0
             for i in range(roots.shape[2]):
-                roots[k, d, i] = i == min(d, roots.shape[2] - 1)
+                roots[k, d, i] = 0
+            roots[k, d, min(d, roots.shape[2] - 1)] = np.sqrt(constants.scale[d])
+            log_determinants[k] += np.log(constants.scale[d]) / 2
     for n in range(len(z)):
         if z[n] >= 0:
             move(rows[n], z[n], int64(1), clusters, constants)
@@ -143,6 +156,7 @@ def rebuild(rows: np.ndarray, z: np.ndarray, clusters: Clusters, constants: Cons
 @summing_kernel
 def sweep(
     rows: np.ndarray,
+    order: np.ndarray,
     z: np.ndarray,
     every: np.ndarray,
     clusters: Clusters,
@@ -150,7 +164,7 @@ def sweep(
     key: np.uint64,
 ) -> None:
     """Redraw each row's component given the others."""
-    for n in range(len(z)):
+    for n in order:
         move(rows[n], z[n], int64(-1), clusters, constants)
         _, total = weigh(rows[n], every, clusters, constants)
         z[n] = choose(clusters.weights, len(every), uniform(key + np.uint64(n)) * total)

@@ -2,13 +2,14 @@
 
 Target: the posterior of the parameters and the path. A sweep draws
 
+    the prior's own learned values, if it has any, given the parameters
     parameters | z, x    from the prior, updated with the path's counts and moments
     z | parameters, x    all at once, by forward filtering and backward sampling
 
 A Gaussian step's missing cells are drawn with the path. Whole gaps, and missing counts, drop out.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -48,8 +49,17 @@ class ForwardBackwardSampler(HMMProblem):
     def parameters_of(self, state: State, rng: np.random.Generator) -> dict[str, np.ndarray]:
         return as_matrices(split_moves(state.draw))
 
+    def model_given(self, state: State, rng: np.random.Generator) -> HMM:
+        """For a user's sweep: the model with what it learns of its prior held at a draw."""
+        learned = self.prior.emission.draw_learned(rng, state.draw)
+        if not len(learned):
+            return self.model
+        return replace(self.model, **self.model.mixture().fixed_at(learned, self.data.n_steps))
+
     def step(self, state: State, rng: np.random.Generator) -> float:
-        """Returns log p(x, z), with the parameters integrated out."""
-        state.draw = self.prior.updated(state.statistics).draw(rng)
-        state.statistics, _ = self.steps.e_step(state.trellis, self.prior.terms(state.draw), rng)
-        return self.prior.log_evidence(state.statistics)
+        """Returns the log joint, with the parameters integrated out."""
+        learned = self.prior.emission.draw_learned(rng, state.draw)
+        prior = self.prior.at(learned)
+        state.draw = prior.updated(state.statistics).draw(rng)
+        state.statistics, _ = self.steps.e_step(state.trellis, prior.terms(state.draw), rng)
+        return prior.log_evidence(state.statistics) + prior.emission.log_hyperprior(learned)

@@ -31,6 +31,7 @@ AXES: dict[str, tuple[str, ...]] = {
     "blocks": ("component", "block", "block_row", "block_column"),  # of the covariances
     "labels": ("component",),
 }
+COLLAPSED = "a covariance is at its floor"
 _EMPTY = 0.01
 
 
@@ -78,6 +79,12 @@ class MixtureFit(TableFit):
         k, d = self.model.n_components, self.data.n_features
         return k - 1 + k * d + n_covariance_parameters(self.model.covariance, k, d)
 
+    @property
+    def rounding_excess(self) -> float:
+        """The most by which `score` gains from columns recorded in steps. `select` ignores that."""
+        draw = self._mean_draw
+        return float(draw["weights"] @ self.model.rounding_excess(draw["blocks"]))
+
     def overview(self) -> str:
         cells = means_and_spreads(self._pooled_means, self.data.columns)
         weights = self.mean["weights"].to_pandas().map("{:.1%}".format).rename("(weight)")
@@ -101,6 +108,10 @@ class MixtureFit(TableFit):
             np.maximum(overlaps, 0.9),
             overlaps,
         )
+
+    @property
+    def _is_collapsed(self) -> bool:
+        return self.model.is_collapsed(self._mean_draw["blocks"], self.data)
 
     @property
     def _cells_per_row(self) -> int:

@@ -1,29 +1,36 @@
-"""Where a mixture's engines begin: the best of several k-means++ runs, each with a little EM."""
+"""Where a mixture's engines begin: the best optimum that a search finds on a sample of rows."""
 
 from dataclasses import dataclass
 from functools import cached_property
+from pkgutil import resolve_name
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from inference.algorithm import Algorithm
+from inference.engines import EM, Sampler
 from inference.gibbs.recorder import ParameterRecorder
 from inference.results.alignment import best_match
 from inference.results.gmm import AXES
 from inference.starts.given import given_start
-from inference.starts.k_means import k_means_labels
+from inference.starts.search import SAMPLER_EFFORT, Search, clustering
 from inference.vem.shards import ShardedMixtureRows
 from ppl_models.data.table import Table
 from ppl_models.gmm import GaussianMixture
-from ppl_models.maths.linear import whiteners
 from ppl_models.maths.mixture_step import MixtureRows
-from ppl_models.maths.normal_wishart import Components, Moments, given_blocks, log_overlaps, pooled
+from ppl_models.maths.normal_wishart import (
+    VARIANCE_FLOOR,
+    Components,
+    diagonal_blocks,
+    diagonals,
+    given_blocks,
+    log_overlaps,
+    pooled,
+    raised_to_floor,
+)
 from ppl_models.maths.random import draw_dirichlet
 
 _ROWS = 2000
-_MOST_TRIES = 10
-_WORK = 4e7  # multiplications that one step of all the tries may take
-_STEPS, _TOLERANCE = 12, 1e-4
 
 
 class Parameters(NamedTuple):
@@ -37,11 +44,14 @@ class MixtureProblem(Algorithm):
     """What every mixture algorithm is built from."""
 
     uses_workers: ClassVar[bool] = True
+    # The optimiser that searches for the start. Its objective should be this algorithm's own.
+    searcher: ClassVar[str] = "inference.vem.gmm:MeanField"
     model: GaussianMixture
     data: Table
 
     def __post_init__(self) -> None:
         self.prior, self.n_components = self.model.prior(), self.model.n_components
+        self.hyperprior = self.model.hyperprior()
         self.given = self._checked_init(self.engine.init)
         self.n_observations = self.data.row_weights.sum()
         self.bytes_per_draw = (
@@ -61,22 +71,46 @@ class MixtureProblem(Algorithm):
         if self.engine.init == "prior":
             weights = draw_dirichlet(rng, np.full(self.n_components, self.model.concentration))
             return Parameters(weights.clip(1e-6) / weights.clip(1e-6).sum(), *self.prior.draw(rng))
-        values, weights = self._sample(rng)
-        filled = np.where(np.isnan(values), self.prior.means[0], values)
+        sample = self._sample(rng)
+        searcher = resolve_name(self.searcher)(self.model, sample, EM(), self.workers)
         if self.engine.init == "random":
-            rows = rng.choice(
-                len(filled), self.n_components, replace=len(filled) < self.n_components
-            )
-            return self._around(filled[rows])
-        candidates = [
-            self._from_labels(filled, weights, labels) for labels in self._clusterings(filled, rng)
-        ]
-        if len(candidates) == 1:
-            return candidates[0]
-        sample = MixtureRows(values, weights)
-        return max(
-            (self._improved(sample, start) for start in candidates), key=lambda pair: pair[0]
-        )[1]
+            rows = rng.choice(len(sample), self.n_components, len(sample) < self.n_components)
+            return self._around(searcher.filled[rows])
+        points = ((searcher.filled - self.prior.means[0]) / self.prior.units()).T
+
+        def fresh(number: int) -> np.ndarray:
+            return clustering(points, self.n_components, number, rng)
+
+        step_work = len(sample) * (self.prior.scale.size + 20 * self.n_components)
+        effort = SAMPLER_EFFORT if isinstance(self.engine, Sampler) else 1.0
+        search = Search(searcher, points, self.n_components, fresh, step_work, rng, effort)
+        return search.start(self._log_likelihood if len(sample) < len(self.data) else None)
+
+    def state_with(self, labels: np.ndarray) -> Any:
+        """For `Search`: an optimiser's state, from a label for some of the rows."""
+        return self.state_near(self._from_labels(labels))
+
+    def labels_of(self, state: Any) -> np.ndarray:
+        """For `Search`: each row's likeliest component."""
+        components = Components.at(*self.parameters_at(state))
+        return self.rows.posterior(components, self.workers).responsibilities.argmax(axis=1)
+
+    def is_sound(self, state: Any) -> bool:
+        """For `Search`. Under a prior, every optimum is."""
+        return True
+
+    def state_near(self, start: Parameters) -> Any:
+        """An optimiser's state, one E-step from these parameters."""
+        raise NotImplementedError
+
+    def parameters_at(self, state: Any) -> Parameters:
+        """The parameters that an optimiser's state stands for."""
+        raise NotImplementedError
+
+    @cached_property
+    def filled(self) -> np.ndarray:
+        """The rows, with the prior's mean in each missing cell. Only starts use them."""
+        return np.where(np.isnan(self.data.values), self.prior.means[0], self.data.values)
 
     def recorder(self, state: Any, n_stored: int) -> ParameterRecorder:
         return ParameterRecorder(self, state.draw, AXES, n_stored)
@@ -86,59 +120,39 @@ class MixtureProblem(Algorithm):
         labels = best_match(pivot.weights[:, None] * overlaps, np.zeros(self.n_components))
         return {name: x[labels] for name, x in state.draw._asdict().items()} | {"labels": labels}
 
-    def _sample(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    def _log_likelihood(self, parameters: Parameters) -> float:
+        return self.rows.e_step(Components.at(*parameters), self.workers)[1]
+
+    def _sample(self, rng: np.random.Generator) -> Table:
         rows = np.flatnonzero(self.data.row_weights)
-        cheap = min(400_000 // self.prior.scale.size, 10 * _ROWS)  # few features allow more rows
+        cheap = min(400_000 // self.prior.scale.size, 2 * _ROWS)  # few features allow more rows
         if len(rows) > (most := max(_ROWS, 100 * self.n_components, cheap)):
             rows = rng.choice(rows, most, replace=False)
-        return self.data.values[rows], self.data.row_weights[rows]
+        return self.data.select(rows)
 
-    def _clusterings(self, rows: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
-        """Distinct k-means labellings: on scaled columns, or decorrelated for slanted clusters."""
-        unit = self.prior.units()
-        views = [np.ascontiguousarray(((rows - rows.mean(axis=0)) / unit).T)]
-        tries = int(np.clip(_WORK / (len(rows) * self.prior.scale.size), 2, _MOST_TRIES))
-        if self.prior.scale.shape[-1] > 1 and tries == _MOST_TRIES:
-            scatter = views[0] @ views[0].T
-            ridge = np.eye(len(unit)) * (1e-6 * scatter.trace() + 1e-12)
-            views += [views[0], whiteners(scatter + ridge)[0] @ views[0]]
-        found = (
-            k_means_labels(views[i % len(views)], self.n_components, rng) for i in range(tries)
-        )
-        return list({f"{cost:.6g}": labels for labels, cost in found}.values())
-
-    def _from_labels(self, rows: np.ndarray, weights: np.ndarray, labels: np.ndarray) -> Parameters:
-        """Each cluster's own moments, with the prior's help for those that are small."""
-        counts = np.bincount(labels, weights, self.n_components)
+    def _from_labels(self, labels: np.ndarray) -> Parameters:
+        """Each cluster's own moments, with a tenth of a row's worth of the usual variances."""
+        weights = self.data.row_weights / self.data.row_weights.mean()
+        counts = np.zeros(self.n_components)
         means = self.prior.means.copy()
         scatter = np.zeros_like(self.prior.scale)
-        for k in np.flatnonzero(counts):
-            own, weight = rows[labels == k], weights[labels == k]
-            means[k] = weight @ own / counts[k]
-            gaps = (own - means[k]).T.reshape(*scatter.shape[1:3], -1)
-            scatter[k] = gaps * weight @ gaps.mT
-        return self._smoothed(Moments(counts, means, scatter))
+        for k in np.unique(labels[labels >= 0]):
+            rows, weight = self.filled[labels == k], weights[labels == k]
+            counts[k] = weight.sum()
+            means[k] = weight @ rows / counts[k]
+            centred = (rows - means[k]).T.reshape(*scatter.shape[1:3], -1)
+            scatter[k] = centred * weight @ centred.mT
 
-    def _smoothed(self, moments: Moments) -> Parameters:
-        """The M-step with one more row's worth of a tenth of the prior's covariance."""
-        moments = moments.scaled(len(self.data) / self.data.row_weights.sum())
-        counts, scatter = pooled(self.model.covariance, moments.counts, moments.scatter)
-        weights = (moments.counts + 1) / (moments.counts + 1).sum()
-        return Parameters(
-            weights,
-            moments.means,
-            (scatter + self.prior.scale / 10) / (counts + 1)[:, None, None, None],
-        )
-
-    def _improved(self, rows: MixtureRows, start: Parameters) -> tuple[float, Parameters]:
-        before = -np.inf
-        for _ in range(_STEPS):
-            moments, log_likelihood = rows.e_step(Components.at(*start), self.workers)
-            start = self._smoothed(moments)
-            if abs(log_likelihood - before) < _TOLERANCE * moments.counts.sum():
-                break
-            before = log_likelihood
-        return log_likelihood, start
+        sizes, scatter = pooled(self.model.covariance, counts, scatter)
+        usual = np.median(diagonals(scatter) / (sizes[:, None, None] + 1), axis=0).ravel()
+        scale = self.prior.units() ** 2
+        usual = np.where(usual > VARIANCE_FLOOR * scale, usual, scale)
+        blocks = scatter + diagonal_blocks(usual / 10, scatter.shape[-1])
+        blocks += diagonals(blocks)[..., None] * np.eye(blocks.shape[-1]) * VARIANCE_FLOOR
+        blocks /= (sizes + 1)[:, None, None, None]
+        if self.prior.floor is not None:
+            blocks = raised_to_floor(blocks, self.prior.floor)
+        return Parameters((counts + 1) / (counts + 1).sum(), means, blocks)
 
     def _around(self, means: np.ndarray) -> Parameters:
         return Parameters(

@@ -1,23 +1,24 @@
-"""Where an HMM's engines begin: the best of several labellings of the steps, each with a little EM.
+"""Where an HMM's engines begin: the best optimum that a search finds on a sample of the steps.
 
 Some labellings cluster the steps themselves. Others cluster the mean and spread around each step,
 which tell apart regimes that overlap.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from pkgutil import resolve_name
 from typing import Any, ClassVar
 
 import numpy as np
 from scipy.ndimage import uniform_filter1d
 
 from inference.algorithm import Algorithm
+from inference.engines import EM, Sampler
 from inference.gibbs.recorder import ParameterRecorder
 from inference.results.alignment import best_match
 from inference.results.hmm import axes_of, label_classes, match_states, state_shares
 from inference.starts.given import given_start
-from inference.starts.k_means import k_means_labels
+from inference.starts.search import SAMPLER_EFFORT, UNLABELLED, Search, clustering
 from ppl_models.data.sequences import Sequences
 from ppl_models.emissions.base import Parameters
 from ppl_models.hmm import HMM
@@ -27,7 +28,7 @@ from ppl_models.maths.trellis import Trellis
 
 _MOST_STEPS = 20_000
 _STRETCHES = 20
-_WORK = 4e7  # multiplications that one step of all the tries may take
+_LEARNING_PASSES = 4  # each brings a learned scale many times nearer the spread within a state
 _SYMBOL_DIMENSIONS = 8
 
 
@@ -36,6 +37,8 @@ class HMMProblem(Algorithm):
     """What every HMM algorithm is built from."""
 
     uses_workers: ClassVar[bool] = True
+    # The optimiser that searches for the start. Its objective should be this algorithm's own.
+    searcher: ClassVar[str] = "inference.vem.hmm:MeanField"
     model: HMM
     data: Sequences
 
@@ -50,6 +53,11 @@ class HMMProblem(Algorithm):
     def steps(self) -> Steps:
         return Steps(self.data, self.prior, self.workers)
 
+    @cached_property
+    def trellis(self) -> Trellis:
+        """An optimiser's. Each chain of a sampler has its own."""
+        return self.steps.trellis()
+
     def start(self, rng: np.random.Generator) -> Parameters:
         """As `engine.init` asks."""
         if self.given is not None:
@@ -59,25 +67,39 @@ class HMMProblem(Algorithm):
         if self.engine.init == "random":
             return random_parameters(self.prior, self.data, rng)
         sample = self._sample()
-        steps = self.steps if sample is self.data else Steps(sample, self.prior, self.workers)
-        trellis = steps.trellis()
-        cost = (
-            sample.n_steps * self.bytes_per_draw / 8
-            if sample.symbols is None
-            else sample.n_steps * self.n_states**2
-        )
-        labellings = self._labellings(sample, int(np.clip(_WORK / cost, 3, 9)), rng)
-        tries = [
-            self._from_labels(steps, trellis, z)
-            for z in {z.tobytes(): z for z in labellings}.values()
-        ]
-        for n_steps in (6, 12 if sample.symbols is None else 40):  # the better half goes on
-            ranked = sorted(
-                (self._improved(steps, trellis, start, n_steps) for start in tries),
-                key=lambda pair: -pair[0],
-            )
-            tries = [start for _, start in ranked[: (len(ranked) + 1) // 2]]
-        return tries[0]
+        searcher = resolve_name(self.searcher)(self.model, sample, EM(), self.workers)
+        emission_work = self.bytes_per_draw / 8 if sample.symbols is None else 0
+        step_work = sample.n_steps * (emission_work + self.n_states * (2 * self.n_states + 40))
+        effort = SAMPLER_EFFORT if isinstance(self.engine, Sampler) else 1.0
+        points = self._points(sample, rng)
+
+        def fresh(number: int) -> np.ndarray:
+            return self._labelling(sample, number, rng)
+
+        search = Search(searcher, points, self.n_states, fresh, step_work, rng, effort)
+        return search.start(None if sample is self.data else self._log_likelihood)
+
+    def state_with(self, labels: np.ndarray) -> Any:
+        """For `Search`: an optimiser's state, from a label for some of the steps."""
+        return self.state_near(self._from_labels(labels))
+
+    def labels_of(self, state: Any) -> np.ndarray:
+        """For `Search`: each step's likeliest state."""
+        terms = self.prior.terms(self.parameters_at(state))
+        weights, _ = self.steps.fill(self.trellis, terms).smooth(terms.log_moves)
+        return self.steps.timeline.by_step(weights.argmax(axis=0))
+
+    def is_sound(self, state: Any) -> bool:
+        """For `Search`. Under a prior, every optimum is."""
+        return True
+
+    def state_near(self, start: Parameters) -> Any:
+        """An optimiser's state, one E-step from these parameters."""
+        raise NotImplementedError
+
+    def parameters_at(self, state: Any) -> Parameters:
+        """The parameters that an optimiser's state stands for."""
+        raise NotImplementedError
 
     def recorder(self, state: Any, n_stored: int) -> ParameterRecorder:
         shares = state_shares(state.draw["moves"], self.data)[:, None]
@@ -91,6 +113,10 @@ class HMMProblem(Algorithm):
         draw = {name: x[labels] for name, x in split_moves(state.draw).items()}
         return draw | {"transitions": draw["transitions"][:, labels], "labels": labels}
 
+    def _log_likelihood(self, parameters: Parameters) -> float:
+        terms = self.prior.terms(parameters)
+        return float(self.steps.fill(self.steps.trellis(), terms).score(terms.log_moves).sum())
+
     def _sample(self) -> Sequences:
         """Evenly spaced stretches of long data, unless a sequence's beginning matters."""
         data, most = self.data, max(_MOST_STEPS, 200 * self.n_states)
@@ -101,25 +127,22 @@ class HMMProblem(Algorithm):
         starts = np.flatnonzero(np.isin(rows, np.append(firsts, data.starts)))
         return data.cut(rows, np.append(starts, len(rows)))
 
-    def _labellings(
-        self, data: Sequences, tries: int, rng: np.random.Generator
-    ) -> Iterator[np.ndarray]:
-        n, widths = self.n_states, [1, 9, max(data.n_steps // 50, 3)]
-        progress = (
-            np.arange(data.n_steps) - data.starts[:-1].repeat(data.lengths)
-        ) / data.lengths.repeat(data.lengths)
-        for attempt in range(tries):
-            points, width = self._points(data, rng), widths[attempt % 3]
-            if width > 1:
-                mean = uniform_filter1d(points, width)
-                points = np.vstack([mean, uniform_filter1d(np.abs(points - mean), width)])
-            z = k_means_labels(points, n, rng)[0]
-            if not self.prior.moves.allowed.all():  # now it matters which cluster is which state
-                times = np.bincount(z, progress, n) / np.bincount(z, minlength=n).clip(1)
-                z = (times.argsort().argsort() if attempt < 3 else rng.permutation(n))[z]
-            yield self._with_known(z, data)
-        if not self.prior.moves.allowed.all():
-            yield self._with_known((progress * n).astype(np.int64), data)
+    def _labelling(self, data: Sequences, number: int, rng: np.random.Generator) -> np.ndarray:
+        n, is_ordered = self.n_states, not self.prior.moves.allowed.all()
+        elapsed = np.arange(data.n_steps) - data.starts[:-1].repeat(data.lengths)
+        progress = elapsed / data.lengths.repeat(data.lengths)
+        if is_ordered and number == 1:
+            return self._with_known((progress * n).astype(np.int64), data)
+
+        points, width = self._points(data, rng), (1, 9, max(data.n_steps // 50, 3))[number % 3]
+        if width > 1:
+            mean = uniform_filter1d(points, width)
+            points = np.vstack([mean, uniform_filter1d(np.abs(points - mean), width)])
+        z = clustering(points, n, number, rng)
+        if is_ordered:  # now it matters which cluster is which state
+            times = np.bincount(z, progress, n) / np.bincount(z, minlength=n).clip(1)
+            z = (times.argsort().argsort() if number < 5 else rng.permutation(n))[z]
+        return self._with_known(z, data)
 
     def _points(self, data: Sequences, rng: np.random.Generator) -> np.ndarray:
         """(feature, step), in standard units. Each symbol stands at a random point."""
@@ -140,26 +163,24 @@ class HMMProblem(Algorithm):
         together = np.bincount(z[known] * n + data.states[known], minlength=n * n).reshape(n, n)
         return np.where(known, data.states, best_match(together, np.zeros(n))[z])
 
-    def _from_labels(self, steps: Steps, trellis: Trellis, z: np.ndarray) -> Parameters:
+    def _from_labels(self, z: np.ndarray) -> Parameters:
         """Counts are blurred, since EM would be slow to leave a probability near 0."""
-        weights, moves = trellis.counted(steps.timeline.by_place(z, 0))
+        timeline, prior = self.steps.timeline, self.prior
+        is_labelled = z != UNLABELLED
+        last_labelled = np.maximum.accumulate(np.arange(len(z)) * is_labelled)
+        weights, moves = self.trellis.counted(timeline.by_place(z[last_labelled].clip(0), 0))
+        weights *= timeline.by_place(is_labelled, False)
         if self.model.emission == "categorical":
             weights += 0.3 / self.n_states
-        emission = steps.rows.statistics(
-            weights, self.prior.emission.terms(self.prior.mean()), self.workers, None
-        )
-        return self.prior.updated(
-            Statistics(moves + 0.1 * moves.mean(axis=1, keepdims=True), emission)
-        ).mean()
-
-    def _improved(
-        self, steps: Steps, trellis: Trellis, start: Parameters, n_steps: int
-    ) -> tuple[float, Parameters]:
-        """EM with the posterior mean as its M-step, which keeps a state from collapsing."""
-        for _ in range(n_steps):
-            statistics, log_likelihood = steps.e_step(trellis, self.prior.terms(start))
-            start = self.prior.updated(statistics).mean()
-        return log_likelihood, start
+        terms = prior.emission.terms(prior.mean())
+        emission = self.steps.rows.statistics(weights, terms, self.workers, None)
+        rarer_moves = moves.sum(axis=1, keepdims=True) - moves.max(axis=1, keepdims=True)
+        statistics = Statistics(moves + rarer_moves / self.n_states, emission)  # long stays stay
+        start = prior.updated(statistics).mean()
+        for _ in range(_LEARNING_PASSES):
+            if len(learned := prior.emission.learned_near(start)):
+                start = prior.at(learned).updated(statistics).mean()
+        return start
 
     def _checked_init(self, init: Any) -> Parameters | None:
         n = self.n_states

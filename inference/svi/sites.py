@@ -78,7 +78,10 @@ class NormalGuide:
 
     def units(self, sites: dict[str, np.ndarray]) -> dict[str, float]:
         """The distance over which one row's density changes, for sites where that is not 1."""
-        return {}
+        if "bartlett_squares" not in sites:
+            return {}
+        narrowest = float(sites["bartlett_squares"].max() ** -0.5)  # of the Gaussian components
+        return {"standard_means": min(narrowest, 1.0)}
 
     def programs(self) -> Programs:
         if self.engine.guide == "mle":

@@ -5,16 +5,19 @@ from copy import copy
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import pairwise
-from typing import Any, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
 from inference.interruption import CutShort
 from inference.run import Outcome, Posterior, Run, history_table
 
+_ROUNDING = 1e-12  # relative, in an objective
+
 
 class Optimisation(Protocol):
     n_observations: int
+    converges_linearly: ClassVar[bool]
 
     def init(self, rng: np.random.Generator) -> Any:
         """A starting state."""
@@ -62,7 +65,8 @@ def optimise(algorithm: Optimisation, engine: Any, run: Run) -> Outcome:
     """The restart that ends with the highest objective, among those with no caveat if any."""
     limit = Limit(engine.name, "max_iter", engine.max_iter)
     generators = run.generators(engine.restarts)
-    settled = partial(has_settled, tolerance=engine.tol * algorithm.n_observations)
+    rule = has_arrived if algorithm.converges_linearly else has_settled
+    settled = partial(rule, tolerance=engine.tol * algorithm.n_observations)
 
     def restarts() -> Iterator[Climb]:
         for index in run.indices(engine.restarts):
@@ -89,6 +93,29 @@ def has_settled(objectives: list[float], tolerance: float) -> bool:
     if len(changes) < 3 or max(changes) >= tolerance:
         return False
     return bool(changes[-1] <= max(changes[0], 1e-9 * abs(objectives[-1])))
+
+
+def has_arrived(objectives: list[float], tolerance: float) -> bool:
+    """Whether the objective has settled, and the gain still to come is small too.
+
+    Near an optimum, gains fall geometrically, so those to come can be summed (Aitken's estimate).
+    They are taken over fifths of the run, since accelerated steps are uneven.
+    """
+    if not has_settled(objectives, tolerance):
+        return False
+    width = max(len(objectives) // 5, 1)
+    earlier = objectives[-1 - width] - objectives[-1 - 2 * width]
+    later = objectives[-1] - objectives[-1 - width]
+    if later >= tolerance:
+        return False
+    if later <= _ROUNDING * max(abs(objectives[-1]), 1):
+        return True
+    return bool(later < earlier and later**2 / (earlier - later) < tolerance)
+
+
+def default_tolerance(n_observations: float) -> float:
+    """A thousandth of a nat in all leaves the parameters a twentieth of a standard error off."""
+    return float(np.clip(1e-3 / n_observations, 1e-9, 1e-6))
 
 
 def iterate(

@@ -8,17 +8,21 @@ Target: the maximum of the likelihood.
 
 The likelihood has no bound as a component shrinks onto a few rows. So with each column scaled to
 variance 1, no eigenvalue of Σ_k may fall below a floor. Raising those that do is the exact M-step
-under that constraint, and the likelihood still never falls.
+under that constraint, and the likelihood still never falls. The model's own floor, for columns
+recorded in steps, is kept in the same way.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from inference.results.gmm import AXES
+from inference.results.gmm import AXES, COLLAPSED
 from inference.run import Posterior, point_estimate
 from inference.starts.gmm import MixtureProblem, Parameters
+from inference.vem.acceleration import Acceleration, Step
+from inference.vem.driver import default_tolerance
 from ppl_models.data.table import Table
 from ppl_models.gmm import GaussianMixture
 from ppl_models.maths.normal_wishart import Components, Moments, most_likely_blocks
@@ -26,41 +30,54 @@ from ppl_models.maths.normal_wishart import Components, Moments, most_likely_blo
 
 @dataclass
 class State:
-    parameters: Parameters
-    moments: Moments  # of the responsibilities under those parameters
-    at_floor: bool = False
-    path: list[Parameters] = field(default_factory=list)
+    run: Acceleration  # its points are the moments of the responsibilities
+    path: list[Parameters]
 
 
 class MaximumLikelihood(MixtureProblem):
-    takes_weights = takes_shards = True
+    takes_weights = takes_shards = converges_linearly = True
+    searcher = "inference.vem.gmm_em:MaximumLikelihood"
 
     @staticmethod
     def defaults(model: GaussianMixture, table: Table) -> dict[str, Any]:
-        return {"max_iter": 1000, "tol": 1e-6, "restarts": 1}
+        return {"max_iter": 1000, "tol": default_tolerance(table.row_weights.sum()), "restarts": 1}
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.variances = self.model.floor_units(self.data)
+    @cached_property
+    def variances(self) -> np.ndarray:
+        return self.model.floor_units(self.data)
 
     def init(self, rng: np.random.Generator) -> State:
-        start = self.start(rng)
-        return State(start, self.rows.e_step(Components.at(*start), self.workers)[0], path=[start])
+        return self.state_near(self.start(rng))
+
+    def state_near(self, start: Parameters) -> State:
+        moments, log_likelihood = self.rows.e_step(Components.at(*start), self.workers)
+        return State(Acceleration(Step(moments, log_likelihood, (start, False))), [start])
 
     def step(self, state: State, rng: np.random.Generator) -> float:
-        moments = state.moments
-        blocks, state.at_floor = most_likely_blocks(self.prior.kind, moments, self.variances)
-        state.parameters = Parameters(moments.counts / moments.counts.sum(), moments.means, blocks)
+        units = self.prior.moment_units(self.n_observations)
+        log_likelihood = state.run.advance(self.update, units, plain=self.engine.keep_iterations)
         if self.engine.keep_iterations:
-            state.path.append(state.parameters)
-        state.moments, log_likelihood = self.rows.e_step(
-            Components.at(*state.parameters), self.workers
-        )
+            state.path.append(state.run.last.found[0])
         return log_likelihood
 
+    def update(self, moments: Moments) -> Step:
+        """An M-step, and the E-step that follows it."""
+        blocks, collapsed = most_likely_blocks(self.prior, moments, self.variances)
+        parameters = Parameters(moments.counts / moments.counts.sum(), moments.means, blocks)
+        moments, log_likelihood = self.rows.e_step(Components.at(*parameters), self.workers)
+        return Step(moments, log_likelihood, (parameters, collapsed))
+
     def caveat(self, state: State) -> str | None:
-        return "a covariance is at its floor" if state.at_floor else None
+        _, collapsed = state.run.last.found
+        return COLLAPSED if collapsed else None
+
+    def is_sound(self, state: State) -> bool:
+        return self.caveat(state) is None and self.prior.can_estimate(state.run.last.point.counts)
+
+    def parameters_at(self, state: State) -> Parameters:
+        parameters, _ = state.run.last.found
+        return parameters
 
     def posterior(self, state: State) -> Posterior:
         path = [step._asdict() for step in state.path] if self.engine.keep_iterations else None
-        return point_estimate(state.parameters._asdict(), AXES, path)
+        return point_estimate(self.parameters_at(state)._asdict(), AXES, path)

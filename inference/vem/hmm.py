@@ -10,50 +10,61 @@ After VB's M-step the bound is the collapsed log joint at the expected counts, p
 q(z), which is log Z - E[log p(x, z)].
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from inference.results.gmm import COLLAPSED
 from inference.run import Posterior, drawn_from_q, point_estimate
 from inference.starts.hmm import HMMProblem
+from inference.vem.acceleration import Acceleration, Step
+from inference.vem.driver import default_tolerance
 from ppl_models.data.sequences import Sequences
 from ppl_models.emissions.base import Parameters
 from ppl_models.hmm import HMM
 from ppl_models.maths.hmm_parameters import split_moves
-from ppl_models.maths.hmm_step import Statistics
-from ppl_models.maths.trellis import Trellis
+from ppl_models.maths.hmm_step import Conjugate, Statistics
+
+
+class Point(NamedTuple):
+    """What q is made from."""
+
+    statistics: Statistics
+    log_learned: np.ndarray  # of the means of the values that the emission's prior learns
 
 
 @dataclass
-class State:
-    statistics: Statistics
-    path: list[Parameters] = field(default_factory=list)  # EM's parameters; the last are current
-    at_floor: bool = False
+class PointState:
+    run: Acceleration  # its points are the expected statistics
+    path: list[Parameters]
+
+
+@dataclass
+class VariationalState:
+    run: Acceleration
     seed: int = 0  # for draws from q
 
 
 class _Ascent(HMMProblem):
+    converges_linearly = True
+
     @staticmethod
     def defaults(model: HMM, data: Sequences) -> dict[str, Any]:
-        return {
-            "max_iter": 1000,
-            "tol": float(np.clip(data.n_steps * 1e-11, 1e-9, 1e-6)),
-            "restarts": 1,
-        }
+        # On a short series iterations are cheap, so the tolerance can be finer still.
+        tol = min(max(data.n_steps * 1e-11, 1e-9), default_tolerance(data.n_steps))
+        return {"max_iter": 1000, "tol": tol, "restarts": 1}
 
     @cached_property
-    def trellis(self) -> Trellis:
-        return self.steps.trellis()
-
-    def init(self, rng: np.random.Generator) -> State:
-        start = self.start(rng)
-        statistics, _ = self.steps.e_step(self.trellis, self.prior.terms(start))
-        return State(statistics, [start], seed=int(rng.integers(2**63)))
+    def units(self) -> tuple[float, Any]:
+        """The usual size of the statistics."""
+        return self.n_observations, self.prior.emission.statistics_units(self.n_observations)
 
 
 class BaumWelch(_Ascent):
+    searcher = "inference.vem.hmm:BaumWelch"
+
     @cached_property
     def variances(self) -> np.ndarray:
         """The units of the floor on Gaussian variances."""
@@ -61,33 +72,78 @@ class BaumWelch(_Ascent):
             return np.ones(0)
         return self.model.mixture().floor_units(self.data.steps)
 
-    def step(self, state: State, rng: np.random.Generator) -> float:
-        moves, emission = state.statistics
-        parameters, state.at_floor = self.prior.emission.most_likely(emission, self.variances)
-        parameters["moves"] = self.prior.moves.most_likely(moves)
-        state.path[len(state.path) if self.engine.keep_iterations else 0 :] = [parameters]
-        state.statistics, log_likelihood = self.steps.e_step(
-            self.trellis, self.prior.terms(parameters)
-        )
+    def init(self, rng: np.random.Generator) -> PointState:
+        return self.state_near(self.start(rng))
+
+    def state_near(self, start: Parameters) -> PointState:
+        statistics, log_likelihood = self.steps.e_step(self.trellis, self.prior.terms(start))
+        return PointState(Acceleration(Step(statistics, log_likelihood, (start, False))), [start])
+
+    def step(self, state: PointState, rng: np.random.Generator) -> float:
+        plain = self.engine.keep_iterations
+        log_likelihood = state.run.advance(self.update, self.units, plain)
+        if self.engine.keep_iterations:
+            state.path.append(state.run.last.found[0])
         return log_likelihood
 
-    def caveat(self, state: State) -> str | None:
-        return "a covariance is at its floor" if state.at_floor else None
+    def update(self, statistics: Statistics) -> Step:
+        """An M-step, and the E-step that follows it."""
+        parameters, collapsed = self.prior.emission.most_likely(statistics.emission, self.variances)
+        parameters["moves"] = self.prior.moves.most_likely(statistics.moves)
+        statistics, log_likelihood = self.steps.e_step(self.trellis, self.prior.terms(parameters))
+        return Step(statistics, log_likelihood, (parameters, collapsed))
 
-    def posterior(self, state: State) -> Posterior:
-        path = [split_moves(parameters) for parameters in state.path]
-        return point_estimate(path[-1], self.axes, path if self.engine.keep_iterations else None)
+    def caveat(self, state: PointState) -> str | None:
+        _, collapsed = state.run.last.found
+        return COLLAPSED if collapsed else None
+
+    def is_sound(self, state: PointState) -> bool:
+        emission = state.run.last.point.emission
+        return self.caveat(state) is None and self.prior.emission.can_estimate(emission)
+
+    def parameters_at(self, state: PointState) -> Parameters:
+        parameters, _ = state.run.last.found
+        return dict(parameters)
+
+    def posterior(self, state: PointState) -> Posterior:
+        path = list(map(split_moves, state.path)) if self.engine.keep_iterations else None
+        return point_estimate(split_moves(self.parameters_at(state)), self.axes, path)
 
 
 class MeanField(_Ascent):
-    def step(self, state: State, rng: np.random.Generator) -> float:
-        terms = self.prior.updated(state.statistics).expected_terms()
-        state.statistics, log_normaliser = self.steps.e_step(self.trellis, terms)
-        entropy = log_normaliser - self.prior.expected_log(terms, state.statistics)
-        return self.prior.log_evidence(state.statistics) + entropy
+    def init(self, rng: np.random.Generator) -> VariationalState:
+        state = self.state_near(self.start(rng))
+        state.seed = int(rng.integers(2**63))
+        return state
 
-    def posterior(self, state: State) -> Posterior:
-        q = self.prior.updated(state.statistics)
+    def state_near(self, start: Parameters) -> VariationalState:
+        statistics, _ = self.steps.e_step(self.trellis, self.prior.terms(start))
+        point = Point(statistics, np.log(self.prior.emission.learned_near(start)))
+        return VariationalState(Acceleration(Step(point, -np.inf)))
+
+    def parameters_at(self, state: VariationalState) -> Parameters:
+        return self.q_of(state.run.last.point).mean()
+
+    def step(self, state: VariationalState, rng: np.random.Generator) -> float:
+        return state.run.advance(self.update, (self.units, 1.0))
+
+    def q_of(self, point: Point) -> Conjugate:
+        """The M-step."""
+        return self.prior.at(np.exp(point.log_learned)).updated(point.statistics)
+
+    def update(self, point: Point) -> Step:
+        q = self.q_of(point)
+        terms = q.expected_terms()
+        statistics, log_normaliser = self.steps.e_step(self.trellis, terms)
+        learned = self.prior.emission.learned_under(q.emission, terms.emission)
+
+        entropy = log_normaliser - self.prior.expected_log(terms, statistics)
+        collapsed = self.prior.at(learned).log_evidence(statistics)
+        bound = collapsed + entropy + self.prior.emission.bound_term(learned)
+        return Step(Point(statistics, np.log(learned)), bound)
+
+    def posterior(self, state: VariationalState) -> Posterior:
+        q = self.q_of(state.run.last.point)
         rng = np.random.default_rng(state.seed)
         return drawn_from_q(
             split_moves(q.mean()), lambda n: split_moves(q.draw(rng, (n,))), self.axes

@@ -38,11 +38,44 @@ class Emission(ABC):
 
     axes: ClassVar[dict[str, tuple[str, ...]]]  # of the parameters
 
+    # A prior may have learned values of its own, a vector. By default it has none.
+    def at(self, learned: np.ndarray) -> Self:
+        """The prior, given its learned values."""
+        return self
+
+    def draw_learned(self, rng: np.random.Generator, given: Parameters | None) -> np.ndarray:
+        """A draw of the learned values: from their own prior, or given the states' parameters."""
+        return np.zeros(0)
+
+    def learned_near(self, parameters: Parameters) -> np.ndarray:
+        """The learned values' mean, given the states' parameters."""
+        return np.zeros(0)
+
+    def learned_under(self, q: Self, terms: Any) -> np.ndarray:
+        """The learned values' variational update, from q and its expected terms."""
+        return np.zeros(0)
+
+    def log_hyperprior(self, learned: np.ndarray) -> float:
+        """The learned values' term in a log joint."""
+        return 0.0
+
+    def bound_term(self, learned: np.ndarray) -> float:
+        """The learned values' term in the variational bound."""
+        return 0.0
+
     @abstractmethod
     def lay_out(self, values: np.ndarray) -> Rows: ...
 
     @abstractmethod
     def updated(self, statistics: Any) -> Self: ...
+
+    def can_estimate(self, statistics: Any) -> bool:
+        """Whether every state has the steps that maximum likelihood needs."""
+        return True
+
+    def statistics_units(self, n_rows: float) -> Any:
+        """The usual size of the statistics of this many rows."""
+        return n_rows
 
     @abstractmethod
     def log_evidence(self, statistics: Any) -> float:

@@ -25,6 +25,7 @@ from ppl_models.maths.gaussian_blocks import (
     precisions_of,
 )
 from ppl_models.maths.gaussian_gaps import Conditionals, add_row, draw_missing, weigh
+from ppl_models.maths.hyperprior import Hyperprior
 from ppl_models.maths.normal_wishart import Components, Moments, NormalWishart
 from ppl_models.maths.workers import Workers
 
@@ -162,12 +163,41 @@ class Gaussian(Emission):
         "blocks": ("state", "block", "block_row", "block_column"),  # of the covariances
     }
     components: NormalWishart
+    hyperprior: Hyperprior
+
+    def at(self, learned: np.ndarray) -> Gaussian:
+        if not len(learned):
+            return self
+        return Gaussian(self.hyperprior.prior_at(learned), self.hyperprior)
+
+    def draw_learned(self, rng: np.random.Generator, given: Parameters | None) -> np.ndarray:
+        if given is None:
+            return self.hyperprior.draw(rng)
+        return self.hyperprior.draw_given(given["means"], given["blocks"], rng)
+
+    def learned_near(self, parameters: Parameters) -> np.ndarray:
+        return self.hyperprior.mean_given(parameters["means"], parameters["blocks"])
+
+    def learned_under(self, q: Gaussian, terms: Components) -> np.ndarray:
+        return self.hyperprior.mean_under(q.components, terms.whiteners)
+
+    def log_hyperprior(self, learned: np.ndarray) -> float:
+        return self.hyperprior.log_density(learned)
+
+    def bound_term(self, learned: np.ndarray) -> float:
+        return self.hyperprior.bound_term(learned)
 
     def lay_out(self, values: np.ndarray) -> GaussianRows:
         return GaussianRows(values, self.components.means[0])
 
     def updated(self, statistics: Moments) -> Gaussian:
-        return Gaussian(self.components.updated(statistics))
+        return Gaussian(self.components.updated(statistics), self.hyperprior)
+
+    def can_estimate(self, statistics: Moments) -> bool:
+        return self.components.can_estimate(statistics.counts)
+
+    def statistics_units(self, n_rows: float) -> Moments:
+        return self.components.moment_units(n_rows)
 
     def log_evidence(self, statistics: Moments) -> float:
         prior = self.components
@@ -181,9 +211,7 @@ class Gaussian(Emission):
         return dict(zip(self.axes, self.components.draw(rng, shape), strict=True))
 
     def most_likely(self, statistics: Moments, variances: np.ndarray) -> tuple[Parameters, bool]:
-        blocks, at_floor = normal_wishart.most_likely_blocks(
-            self.components.kind, statistics, variances
-        )
+        blocks, at_floor = normal_wishart.most_likely_blocks(self.components, statistics, variances)
         return {"means": statistics.means, "blocks": blocks}, at_floor
 
     def terms(self, parameters: Parameters) -> Components:
@@ -243,4 +271,4 @@ class Gaussian(Emission):
     def _sites(self) -> GaussianSites:
         from ppl_models.gaussian_sites import GaussianSites
 
-        return GaussianSites(self.components)
+        return GaussianSites(self.hyperprior)

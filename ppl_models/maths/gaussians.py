@@ -44,7 +44,7 @@ class DiagonalNormal(_RowDistribution):
 
 
 class FullNormal(_RowDistribution):
-    """`root` is lower triangular, and root rootᵀ is the precision."""
+    """`root` is triangular, and root rootᵀ is the precision."""
 
     def __init__(self, mean: Tensor, root: Tensor) -> None:
         super().__init__(mean, root, root_axes=2)
@@ -62,8 +62,8 @@ class FullNormal(_RowDistribution):
         return result + _log_integral(block, pull)[0]
 
     def rsample(self, sample_shape: Any = ()) -> Tensor:
-        noise = self._noise(sample_shape)[..., None]
-        return self.loc + torch.linalg.solve_triangular(self.root.mT, noise, upper=True)[..., 0]
+        noise = self._noise(sample_shape)
+        return self.loc + torch.einsum("...ji,...j->...i", torch.linalg.inv(self.root), noise)
 
 
 def factor_posterior(

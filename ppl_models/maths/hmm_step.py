@@ -32,6 +32,10 @@ class Conjugate(NamedTuple):
     moves: DirichletRows
     emission: Emission
 
+    def at(self, learned: np.ndarray) -> "Conjugate":
+        """The prior, given the values that the emission's prior learns."""
+        return Conjugate(self.moves, self.emission.at(learned))
+
     def updated(self, statistics: Statistics) -> "Conjugate":
         return Conjugate(
             self.moves.updated(statistics.moves), self.emission.updated(statistics.emission)

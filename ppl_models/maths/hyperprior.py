@@ -1,0 +1,155 @@
+"""The prior of the components' prior, which lets the data set its scale.
+
+    Ψ_d ~ Exponential(mean = scale_d),    κ ~ Exponential(mean = mean_count)
+
+A fixed Ψ would have to guess the spread within a component from that of the whole table, which is
+any amount larger. So it is learned, as in Richardson and Green (1997), and κ likewise, as in
+Escobar and West (1995). Given the components, both are Gamma:
+
+    Ψ_d ~ Gamma(1 + K ν / 2,  1 / scale_d    + ½ Σ_k (Σ_k⁻¹)_dd)
+    κ   ~ Gamma(1 + K D / 2,  1 / mean_count + ½ Σ_k (μ_k - m)ᵀ Σ_k⁻¹ (μ_k - m))
+
+A floor under the variances restricts the joint prior of Ψ and Σ, so it leaves these as they are.
+Here the learned values are one vector of multiples of their prior means: those of Ψ, and then κ.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.special import gammaln, logsumexp
+
+from ppl_models.maths import truncated_gamma
+from ppl_models.maths.linear import whiteners
+from ppl_models.maths.normal_wishart import NormalWishart, raised_to_floor
+
+_NEGLIGIBLE_FLOOR = 1e-9  # as a share of the scale; it takes about that much of the prior's mass
+_GRID_POINTS = 400
+
+
+@dataclass(frozen=True, eq=False)
+class Hyperprior:
+    """`centre` is the components' prior, with Ψ and κ at their own prior means."""
+
+    centre: NormalWishart
+    learn_scale: bool
+    learn_mean_count: bool
+
+    def prior_at(self, multiples: np.ndarray) -> NormalWishart:
+        """The components' prior, given the learned values."""
+        prior = self.centre
+        if self.learn_scale:
+            by_feature = np.broadcast_to(multiples[: self.n_scales], prior.means.shape[1])
+            by_row = by_feature.reshape(-1, prior.scale.shape[-1], 1)
+            prior = prior._replace(scale=prior.scale * by_row)
+        if self.learn_mean_count:
+            prior = prior._replace(counts=prior.counts * multiples[-1])
+        return prior
+
+    def draw(self, rng: np.random.Generator) -> np.ndarray:
+        """Multiples from their prior."""
+        multiples = rng.standard_exponential(len(self.shapes))
+        if len(self._floored):
+            grid, log_weights = self._scale_marginals
+            cumulative = np.exp(log_weights - log_weights.max(axis=1, keepdims=True)).cumsum(axis=1)
+            for d, own in zip(self._floored, cumulative, strict=True):
+                upper_ends = grid + (grid[1] - grid[0]) / 2
+                multiples[d] = np.exp(np.interp(rng.random() * own[-1], own, upper_ends))
+        return multiples
+
+    def rates_given(self, means: np.ndarray, blocks: np.ndarray) -> np.ndarray:
+        """The rates of the multiples' Gamma conditionals, given the components."""
+        if self.centre.floor is not None:  # a start, or a user's sweep, may lie under it
+            blocks = raised_to_floor(blocks, self.centre.floor)
+        return self._rates(means, whiteners(blocks)[0], 0.0)
+
+    def draw_given(
+        self, means: np.ndarray, blocks: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
+        """The Gibbs update of the multiples."""
+        return rng.standard_gamma(self.shapes) / self.rates_given(means, blocks)
+
+    def mean_given(self, means: np.ndarray, blocks: np.ndarray) -> np.ndarray:
+        return self.shapes / self.rates_given(means, blocks)
+
+    def mean_under(self, q: NormalWishart, precision_roots: np.ndarray) -> np.ndarray:
+        """The variational update: the multiples' means. The roots W have WᵀW = E_q[Σ⁻¹]."""
+        spread_of_means = q.means.shape[1] * np.sum(1 / q.counts)
+        return self.shapes / self._rates(q.means, precision_roots, spread_of_means)
+
+    def log_density(self, multiples: np.ndarray) -> float:
+        """The prior density of the multiples' logarithms, with the components integrated out."""
+        result = np.sum(np.log(multiples) - multiples) - self.log_mass
+        if len(self._floored):
+            result += self._log_masses(multiples[self._floored, None]).sum()
+        return float(result)
+
+    def bound_term(self, multiples: np.ndarray) -> float:
+        """What Gamma factors with these means add to the bound of the prior fixed at them."""
+        a = self.shapes
+        return self.log_density(multiples) + float(np.sum(gammaln(a) - a * np.log(a) + a))
+
+    @cached_property
+    def n_scales(self) -> int:
+        """How many entries of Ψ are learned."""
+        if not self.learn_scale:
+            return 0
+        return 1 if self.centre.kind == "spherical" else self.centre.means.shape[1]
+
+    @cached_property
+    def shapes(self) -> np.ndarray:
+        """The shapes of the multiples' Gamma conditionals."""
+        shapes = [1 + self._n_covariances * self.centre.dof[0] / 2] * self.n_scales
+        if self.learn_mean_count:
+            shapes.append(1 + self.centre.means.size / 2)
+        return np.array(shapes)
+
+    @cached_property
+    def log_mass(self) -> float:
+        """The log of the share of the joint prior of a learned Ψ and Σ that is above the floor."""
+        if not len(self._floored):
+            return 0.0
+        return float(logsumexp(self._scale_marginals[1], axis=1).sum())
+
+    @property
+    def _n_covariances(self) -> int:
+        return 1 if self.centre.kind == "tied" else len(self.centre.means)
+
+    def _rates(self, means: np.ndarray, roots: np.ndarray, spread_of_means: float) -> np.ndarray:
+        centre = self.centre
+        precisions = np.square(roots[: self._n_covariances]).sum(axis=(0, 2)).ravel()
+        rates = (1 + precisions * centre.units() ** 2 / 2)[: self.n_scales]
+        if self.learn_mean_count:
+            from_centre = (means - centre.means).reshape(*roots.shape[:-1], 1)
+            squares = np.square(roots @ from_centre).sum() + spread_of_means
+            rates = np.append(rates, 1 + centre.counts[0] * squares / 2)
+        return rates
+
+    @cached_property
+    def _floored(self) -> np.ndarray:
+        """The entries of Ψ whose marginal prior the floor changes."""
+        if self.centre.floor is None:
+            return np.zeros(0, int)
+        shares = self.centre.floor.ravel() / self.centre.units() ** 2
+        return np.flatnonzero(shares[: self.n_scales] > _NEGLIGIBLE_FLOOR)
+
+    @cached_property
+    def _truncation(self) -> tuple[np.ndarray, np.ndarray]:
+        """For those entries, at the multiple 1: the shape and limit of the truncated Gamma."""
+        shapes, limits = np.broadcast_arrays(*self.centre.truncation())
+        return shapes[0].ravel()[self._floored, None], limits[0].ravel()[self._floored, None]
+
+    def _log_masses(self, multiples: np.ndarray) -> np.ndarray:
+        """For those entries, the log chance that every covariance is above the floor."""
+        shapes, limits = self._truncation
+        return self._n_covariances * truncated_gamma.log_mass(shapes, limits * multiples)
+
+    @cached_property
+    def _scale_marginals(self) -> tuple[np.ndarray, np.ndarray]:
+        """A grid of log multiples, and for those entries, the log prior mass at each point."""
+        shapes, limits = self._truncation
+        lowest = np.log(limits.max()).clip(0) + 8  # under this, the floor leaves next to nothing
+        highest = np.log(50 + 3 * self._n_covariances * shapes.max())
+        grid = np.linspace(-lowest, highest, _GRID_POINTS)
+        exponential = grid - np.exp(grid) + np.log(grid[1] - grid[0])
+        return grid, exponential + self._log_masses(np.exp(grid))
