@@ -151,8 +151,10 @@ class GaussianMixture(_ForTables):
         return self.predict_proba(X).argmax(axis=1)
 
     def bic(self, X: Any) -> float:
-        """Lower is better."""
+        """Lower is better. A collapsed fit has none, and gives NaN."""
         densities = self.score_samples(X)
+        if np.isnan(self.result_.bic):
+            return np.nan
         return float(self.result_.n_parameters * np.log(len(densities)) - 2 * densities.sum())
 
     def fit_predict(self, X: Any, y: Any = None) -> np.ndarray:

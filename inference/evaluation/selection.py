@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from inference import registry
-from inference.engines import EM, Engine, Sampler
+from inference.engines import Engine, Sampler
 from inference.evaluation.scores import as_text, score_table
 from inference.fitting import checked_seed, inner_fit
 from inference.results.arviz_adapter import leave_one_out
@@ -18,12 +18,15 @@ from ppl_models.checks import whole_number
 from ppl_models.data import Sequences
 from ppl_models.simulation import Simulation
 
+_ERRORS = 2  # the top score is the largest of several, so one error's lead is often luck
+_FEW_UNITS = 2000  # with no more, a fold's fit misses the held-out part enough to change the choice
+
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Selection:
     """table: a row for each size.   fits: each size's fit to all the data.
 
-    best: the smallest model whose score is within a standard error of the top one.
+    best: the smallest model whose `difference` from the top score is within twice its error.
     """
 
     table: pd.DataFrame
@@ -50,10 +53,10 @@ class Selection:
 
     def _verdict(self) -> str:
         text = f"{self.table.index.name}={self.size} is the smallest "
-        text += "within a standard error of the top score."
-        return text + " It is the largest tried, so try larger." * bool(
-            self.size == self.table.index.max() and len(self.table) > 1
-        )
+        text += "that does not predict clearly worse than the top score."
+        if self.size == self.table.index.max() and len(self.table) > 1:
+            text += " It is the largest tried, so try larger."
+        return text
 
 
 def select(
@@ -61,7 +64,7 @@ def select(
     data: Any,
     engine: Engine | None = None,
     *,
-    folds: int = 5,
+    folds: int | None = None,
     test: Any = None,
     seed: int | None = None,
     threads: int | None = None,
@@ -71,12 +74,15 @@ def select(
     """Score the model at each size, as in `select(LDA(1), corpus, n_topics=[5, 10, 20])`.
 
     engine: by default the model's own, with one chain if it is a sampler.
-    folds: of cross-validation. A single sequence's second half is scored in time order.
+    folds: of cross-validation; by default 10, or 5 for over 2,000 rows, documents, sequences or
+        ratings. A single sequence's second half is scored in time order.
     test: held-out data, or a share to hold out, in place of the folds.
     """
     option, models = _candidates(model, sizes)
     seed = checked_seed(seed)
     data = model.prepare(data.data if isinstance(data, Simulation) else data)
+    if folds is None:
+        folds = 10 if len(data) <= _FEW_UNITS else 5
     if test is None:
         splits = _folds(data, whole_number("folds", folds, 2), seed)
     else:
@@ -104,9 +110,7 @@ def select(
             fits[size] = whole = fitted(candidate, data, own)
             row = {"seconds": whole.seconds}
             if hasattr(type(whole), "bic"):
-                row["bic"] = (
-                    whole if own.name in ("EM", "ClosedForm") else fitted(candidate, data, EM())
-                ).bic
+                row["bic"] = whole.bic
             if isinstance(own, Sampler) and whole.allows_loo:
                 row |= leave_one_out(whole.to_arviz(predictive=False))
             rows.append(row)
@@ -116,9 +120,14 @@ def select(
     table = table.assign(**registry.fit_class(model).score_columns(table["score"])).join(
         pd.DataFrame(rows, table.index)
     )
-    top = table.loc[table["score"].idxmax()]
-    best = table.index[table["score"] >= top["score"] - np.nan_to_num(top["se"])].min()
-    return Selection(table, models[best], fits, seed)
+    return Selection(table, models[_smallest_good_size(table, fits)], fits, seed)
+
+
+def _smallest_good_size(table: pd.DataFrame, fits: dict[int, Any]) -> int:
+    """Every size is scored on the same units, so the error of a difference is the paired one."""
+    top = fits[table["score"].idxmax()]
+    allowance = _ERRORS * table["difference_se"].fillna(0) + getattr(top, "rounding_excess", 0.0)
+    return int(table.index[table["difference"] >= -allowance].min())
 
 
 def _candidates(model: Any, sizes: dict[str, Any]) -> tuple[str, dict[int, Any]]:

@@ -24,9 +24,10 @@ def score_against_time(curves: Any, ax: Any = None) -> Any:
 
 def score_against_size(table: Any, best: Any, ax: Any = None) -> Any:
     ax = axes(ax, height=3.4)
-    ax.errorbar(table.index, table["score"], table["se"], marker="o", color=colour(0), capsize=3)
+    errors = 2 * table["difference_se"]
+    ax.errorbar(table.index, table["score"], errors, marker="o", color=colour(0), capsize=3)
     ax.axvline(best, color=GREY, ls=":", label="chosen")
-    ax.set(xticks=table.index, xlabel=table.index.name, ylabel="held-out score, ± 1 standard error")
+    ax.set(xticks=table.index, xlabel=table.index.name, ylabel="held-out score, ± 2 paired errors")
     ax.legend(frameon=False)
     return ax
 

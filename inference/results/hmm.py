@@ -209,9 +209,22 @@ class HMMFit(ParameterFit):
 
     @property
     def bic(self) -> float:
-        """-2 `log_likelihood` + `n_parameters` log(observed steps). It is meant for EM's fit."""
+        """-2 `log_likelihood` + `n_parameters` log(observed steps). It is meant for EM's fit.
+
+        It is NaN for a collapsed fit, whose likelihood is set by a numerical floor.
+        """
+        blocks = self._mean_draw.get("blocks")
+        if blocks is not None and self.model.mixture().is_collapsed(blocks, self.data.steps):
+            return np.nan
         n = np.sum(~np.isnan(self.data.values).all(axis=1))
         return float(-2 * self.log_likelihood + self.n_parameters * np.log(max(n, 1)))
+
+    @property
+    def rounding_excess(self) -> float:
+        """The most by which `score` gains from columns recorded in steps. `select` ignores that."""
+        if "blocks" not in self._mean_draw:
+            return 0.0
+        return float(self.model.mixture().rounding_excess(self._mean_draw["blocks"]).max())
 
     def overview(self) -> str:
         draw = self._mean_draw

@@ -93,9 +93,19 @@ class TableFit(ParameterFit):
 
     @property
     def bic(self) -> float:
-        """-2 `log_likelihood` + `n_parameters` log N. Lower is better. It is meant for EM's fit."""
+        """-2 `log_likelihood` + `n_parameters` log N. Lower is better. It is meant for EM's fit.
+
+        It is NaN for a collapsed fit, whose likelihood is set by a numerical floor.
+        """
+        if self._is_collapsed:
+            return np.nan
         n = len(self.data) if self.data.weights is None else self.data.weights.sum()
         return float(-2 * self.log_likelihood + self.n_parameters * np.log(n))
+
+    @property
+    def _is_collapsed(self) -> bool:
+        """Whether a variance has shrunk to nothing, so that the likelihood has no maximum."""
+        return False
 
     @cached_property
     def _parameter_draws(self) -> xr.Dataset:
