@@ -6,7 +6,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 # For two processes side by side, whose thread pools would fight.
 ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
 
-.PHONY: demo test test-slow test-bounds notebooks lint bench
+.PHONY: demo test test-slow test-bounds notebooks lint bench trials
 
 demo: $(VENV)/installed
 	$(BIN)/ppl-models demo
@@ -35,6 +35,11 @@ lint: $(VENV)/installed
 bench: $(VENV)/installed
 	$(INSTALL) --editable ".[benchmarks]"
 	$(BIN)/python -m benchmarks.$(SUITE) $(if $(DATA),--data $(DATA)) $(ARGS)
+
+# Each model with its defaults on ten public data sets, beside a peer: make trials ARGS="mixture hmm"
+trials: $(VENV)/installed
+	$(INSTALL) --editable ".[benchmarks]"
+	$(BIN)/python -m benchmarks.trials $(ARGS)
 
 $(VENV)/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
