@@ -15,6 +15,7 @@ from inference.engines import NUTS, Engine, OnlineVB, Optimiser, Sampler
 from inference.interruption import Interruption, TimeLimit, deferring_ctrl_c
 from inference.run import Run, open_run
 from ppl_models.checks import refuse_if_too_large, whole_number
+from ppl_models.data.copies import own_copy
 from ppl_models.data.stream import Stream
 from ppl_models.maths.library_threads import library_threads
 from ppl_models.simulation import Simulation
@@ -94,6 +95,7 @@ class Job:
             data = data.data if isinstance(data, Simulation) else data
             data = model.prepare(data if stream is None else stream.sample)
             refuse_if_too_large(f"{model!r:.80} on this data", model.memory(data))
+            data = own_copy(data)
             if weights is not None and stream is None and hasattr(data, "weighted"):
                 data = data.weighted(weights)
             model = model.resolve(data)

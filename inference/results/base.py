@@ -19,6 +19,7 @@ from inference.results.arviz_adapter import inference_data
 from inference.results.predictive import Check, predictive_groups
 from inference.run import Outcome, Posterior
 from ppl_models.checks import real_number, whole_number
+from ppl_models.data.copies import own_copy
 from ppl_models.maths.normal_wishart import as_matrices
 
 Draw = dict[str, np.ndarray]
@@ -29,7 +30,7 @@ class Fit(ABC):
     """A fitted model. Its type depends on the model, never on the engine.
 
     model, engine: as they were run, with every default made explicit.
-    data: the training data.
+    data: its own copy of the training data.
     seconds: the time that the fit took, apart from `compile_seconds`.
     """
 
@@ -229,7 +230,7 @@ class Fit(ABC):
     def draws(self, n: int = 100) -> list[Draw]:
         """Up to n draws of the parameters, evenly from all chains, each as a dict of arrays."""
         draws = self._sampled(max(whole_number("n", n), self.n_chains), range(self.n_chains))
-        return [as_matrices(draw) for draw in draws]
+        return [own_copy(as_matrices(draw)) for draw in draws]
 
     def check(
         self, statistic: Callable[[Any], Any], replicates: int = 200, seed: int | None = None
@@ -251,7 +252,9 @@ class Fit(ABC):
             self.model.replicate(draw, self.data, rng)
             for draw in islice(draws, whole_number("replicates", replicates))
         )
-        return Check.of(statistic, self._as_given(self.data), map(self._as_given, replicas))
+        # A statistic may sort or scale its argument, and a replica shares the data's covariates.
+        observed = self._as_given(own_copy(self.data))
+        return Check.of(statistic, observed, (self._as_given(own_copy(x)) for x in replicas))
 
     def plot(self, ax: Any = None) -> Any:
         """The model's natural picture. `inference.plots` has the others."""

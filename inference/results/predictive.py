@@ -110,5 +110,5 @@ def predictive_groups(fit: Any, posterior: xr.Dataset, n_bytes: float) -> dict[s
         ),
         "prior": prior,
         "prior_predictive": replicated(prior),
-        "observed_data": xr.Dataset(fit._observed(fit.data)),
+        "observed_data": xr.Dataset(fit._observed(fit.data)).copy(deep=True),
     }

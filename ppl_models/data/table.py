@@ -25,7 +25,7 @@ def row_blocks(n_rows: int, cells_per_row: int) -> list[slice]:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Table:
-    """Build one with `Table.of`. A float64 array is used in place, without a copy."""
+    """Build one with `Table.of`. It refers to a float64 array; a fit takes its own copy."""
 
     values: Any  # (row, feature), dense or sparse
     columns: pd.Index
