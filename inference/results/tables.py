@@ -2,17 +2,22 @@
 
 import datetime
 import decimal
+import re
 import uuid
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from inference.results import arrow_columns
+from inference.results.zones import zoned_times
+
 
 def _plain(value: Any) -> Any:
     """A JSON value. Within a column of mixed objects, other types are saved as their text."""
     if isinstance(value, np.generic) and value.dtype.kind in "biufU":
-        value = value.item()
+        value = float(value) if isinstance(value, np.floating) else value.item()
     if value is None or isinstance(value, str | int | float):
         return value
     if value is pd.NA or value is pd.NaT:
@@ -46,51 +51,103 @@ def _restored(value: Any) -> Any:
         "bytes": bytes.fromhex,
         "time": pd.Timestamp,
         "date": datetime.date.fromisoformat,
-        "interval": lambda parts: pd.Interval(*parts),
+        "interval": lambda parts: _interval(*parts),
     }
     return makers[kind](_restored(content))
 
 
+def _interval(left: Any, right: Any, closed: str) -> pd.Interval:
+    if isinstance(left, str):  # durations are saved as their text
+        return pd.Interval(pd.Timedelta(left), pd.Timedelta(right), closed)
+    if isinstance(left, pd.Timestamp) and left.tz is not None:  # the clocks may change within it
+        return pd.Interval(left, right.tz_convert(left.tz), closed)
+    return pd.Interval(left, right, closed)
+
+
 def encode_index(index: pd.Index) -> dict[str, Any]:
-    record = {"name": _plain(index.name), "dtype": str(index.dtype)}
-    if isinstance(index, pd.CategoricalIndex):
-        categories = {"categories": encode_index(index.categories), "ordered": bool(index.ordered)}
-        return record | categories | {"codes": index.codes.tolist()}
     if isinstance(index, pd.RangeIndex) and len(index) > 1000:
-        return record | {"range": [index.start, index.stop, index.step]}
-    values = index.tolist()
-    numeric = isinstance(index.dtype, np.dtype) and index.dtype.kind in "biuf"
-    return record | {"values": values if numeric else [_plain(value) for value in values]}
+        bounds = [index.start, index.stop, index.step]
+        return {"name": _plain(index.name), "dtype": str(index.dtype), "range": bounds}
+    record = _encode_column(index.to_flat_index()) | {"name": _plain(index.name)}
+    if isinstance(index, pd.DatetimeIndex | pd.TimedeltaIndex) and index.freq is not None:
+        record["freq"] = index.freqstr
+    return record
 
 
 def decode_index(record: dict[str, Any]) -> pd.Index:
     name = _restored(record["name"])
     if "range" in record:
         return pd.RangeIndex(*record["range"], name=name)
-    if "codes" in record:
-        categories = decode_index(record["categories"])
-        values = pd.Categorical.from_codes(record["codes"], categories, record["ordered"])
-        return pd.Index(values, name=name)
-    return pd.Index(
-        pd.Series(_restored(record["values"]), dtype=record["dtype"]),
-        name=name,
-        dtype=record["dtype"],
-    )
+    column = _decode_column(record)
+    index = pd.Index(column, name=name, dtype=column.dtype)
+    if "freq" in record:
+        with suppress(ValueError):  # the name of a calendar does not list its holidays
+            index.freq = record["freq"]
+    return index
 
 
 def encode_table(table: pd.DataFrame) -> dict[str, Any]:
     return {
         "index": encode_index(table.index),
         "names": encode_index(table.columns.to_flat_index()),
-        "columns": [
-            encode_index(pd.Index(column, dtype=column.dtype)) for _, column in table.items()
-        ],
+        "columns": [_encode_column(column) for _, column in table.items()],
     }
 
 
 def decode_table(record: dict[str, Any]) -> pd.DataFrame:
     index = decode_index(record["index"])
-    columns = map(decode_index, record["columns"])
-    series = {i: pd.Series(column, dtype=column.dtype) for i, column in enumerate(columns)}
-    table = pd.DataFrame(series, index=range(len(index)))
+    columns = dict(enumerate(map(_decode_column, record["columns"])))
+    table = pd.DataFrame(columns, index=range(len(index)))
     return table.set_axis(index).set_axis(decode_index(record["names"]), axis=1)
+
+
+def _encode_column(column: pd.Series | pd.Index) -> dict[str, Any]:
+    dtype = column.dtype
+    record = {"dtype": str(dtype)}
+    if isinstance(dtype, pd.CategoricalDtype):
+        categories = {"categories": encode_index(dtype.categories), "ordered": bool(dtype.ordered)}
+        return record | categories | {"codes": column.array.codes.tolist()}
+    if isinstance(dtype, pd.ArrowDtype):
+        return record | {"arrow": arrow_columns.encode(column)}
+    values = column.tolist()
+    if isinstance(dtype, np.dtype) and dtype.kind in "biuf" and dtype != np.longdouble:
+        return record | {"values": values}
+    return record | {"values": [_plain(value) for value in values]}
+
+
+def _decode_column(record: dict[str, Any]) -> pd.Series:
+    if "codes" in record:
+        return _categorical(record["codes"], decode_index(record["categories"]), record["ordered"])
+    if "arrow" in record:
+        return arrow_columns.decode(record["arrow"])
+    if timed := re.fullmatch(r"interval\[(datetime64.+|timedelta64.+), (\w+)\]", record["dtype"]):
+        return _intervals_of_time(record["values"], end_type=timed[1], closed=timed[2])
+    values = _restored(record["values"])
+    try:
+        return _of_named_type(values, record["dtype"])
+    except (TypeError, ValueError, NotImplementedError):
+        # Another library's type, or one that this pandas lacks, must not cost the user the fit.
+        return pd.Series(values, dtype=object)
+
+
+def _categorical(codes: list[int], categories: pd.Index, ordered: bool) -> pd.Series:
+    # Objects that were saved as their text may now be equal, and categories must differ.
+    places, distinct = categories.factorize()
+    merged_codes = np.append(places, -1)[codes]
+    return pd.Series(pd.Categorical.from_codes(merged_codes, distinct, ordered))
+
+
+def _intervals_of_time(saved: list[Any], end_type: str, closed: str) -> pd.Series:
+    ends = [x["interval"] if isinstance(x, dict) else [None, None] for x in saved]
+    left = _of_named_type([_restored(pair[0]) for pair in ends], end_type)
+    right = _of_named_type([_restored(pair[1]) for pair in ends], end_type)
+    return pd.Series(pd.arrays.IntervalArray.from_arrays(left, right, closed))
+
+
+def _of_named_type(values: list[Any], dtype: str) -> pd.Series:
+    """pandas reads back the names of most of its types. These are the exceptions."""
+    if zoned := re.fullmatch(r"datetime64\[(\w+), (.+)\]", dtype):
+        return zoned_times(values, unit=zoned[1], zone_name=zoned[2])
+    if dtype.endswith("[pyarrow]"):
+        return arrow_columns.of_named_type(values, dtype)
+    return pd.Series(values, dtype=dtype)
