@@ -16,7 +16,7 @@ import xarray as xr
 from inference.engines import Engine
 from inference.results import diagnostics
 from inference.results.arviz_adapter import inference_data
-from inference.results.predictive import Check, predictive_groups
+from inference.results.predictive import Check, lined_up_for_loo_pit, predictive_groups
 from inference.run import Outcome, Posterior
 from ppl_models.checks import real_number, whole_number
 from ppl_models.data.copies import own_copy
@@ -225,6 +225,7 @@ class Fit(ABC):
         groups = self._draws(align, real_number("memory_mb", memory_mb) * 1e6)
         if predictive:
             groups |= predictive_groups(self, groups["posterior"], memory_mb * 1e6)
+            groups = lined_up_for_loo_pit(groups)
         return inference_data({name: self._labelled(group) for name, group in groups.items()})
 
     def draws(self, n: int = 100) -> list[Draw]:
@@ -267,7 +268,11 @@ class Fit(ABC):
         return self._summary.duplicate()
 
     def save(self, path: str | PathLike[str]) -> None:
-        """Write the fit and its training data to one netCDF file, for `inference.load`."""
+        """Write the fit and its training data to one netCDF file, for `inference.load`.
+
+        An interrupted fit never replaces an earlier file: it goes beside fit.nc as
+        fit.interrupted.nc, and says so on standard error.
+        """
         from inference.results.storage import save
 
         save(self, path)

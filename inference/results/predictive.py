@@ -11,6 +11,7 @@ import xarray as xr
 from inference.run import evenly
 
 _PRIOR_DRAWS = 200
+_LEAST_LOO_DRAWS = 200  # with fewer, thinning the log likelihood would spoil `arviz.loo`
 
 
 @dataclass(frozen=True, repr=False)
@@ -112,3 +113,22 @@ def predictive_groups(fit: Any, posterior: xr.Dataset, n_bytes: float) -> dict[s
         "prior_predictive": replicated(prior),
         "observed_data": xr.Dataset(fit._observed(fit.data)).copy(deep=True),
     }
+
+
+def lined_up_for_loo_pit(groups: dict[str, xr.Dataset]) -> dict[str, xr.Dataset]:
+    """The groups, with the log likelihood in the draws and the shape of the replicates.
+
+    `arviz.loo_pit` weights each replicated value by the log likelihood in the same place.
+    """
+    if "log_likelihood" not in groups or "posterior_predictive" not in groups:
+        return groups
+    (pointwise,) = groups["log_likelihood"].data_vars.values()
+    replicates = groups["posterior_predictive"][pointwise.name]
+    if not set(pointwise.dims) <= set(replicates.dims):  # a document or a sequence has no PIT
+        return groups
+    if replicates.sizes["chain"] * replicates.sizes["draw"] >= _LEAST_LOO_DRAWS:
+        pointwise = pointwise.sel(draw=replicates["draw"].values)
+    further_axes = [axis for axis in replicates.dims if axis not in pointwise.dims]
+    if all(replicates.sizes[axis] == 1 for axis in further_axes):  # a table of one column
+        pointwise = pointwise.expand_dims(further_axes).transpose(*replicates.dims)
+    return groups | {"log_likelihood": pointwise.to_dataset()}
