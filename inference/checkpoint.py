@@ -5,6 +5,7 @@ import inspect
 import json
 import threading
 import time
+import warnings
 import zipfile
 import zlib
 from collections.abc import Mapping
@@ -12,6 +13,7 @@ from dataclasses import fields
 from functools import partial
 from numbers import Number
 from os import PathLike
+from pathlib import Path
 from types import CodeType, FunctionType
 from typing import Any
 
@@ -86,14 +88,21 @@ class Checkpoint:
             self.snapshots[index] = data
             if self.path is None:
                 return
-            # One name for the partial file, so that kills leave no more than one behind.
-            with (
-                replacing(self.path, f".{self.path.name}.partial") as beside,
-                zipfile.ZipFile(beside, "w") as archive,
-            ):
-                archive.writestr("header.json", json.dumps(self.header))
-                for key, own in self.snapshots.items():
-                    archive.writestr(str(key), own)
+            try:
+                self._write(self.path)
+            except OSError as error:  # to raise it would lose the very work that the file guards
+                message = f"The fit goes on, but its checkpoint is out of date: {error}"
+                warnings.warn(message, RuntimeWarning, stacklevel=1)
+
+    def _write(self, path: Path) -> None:
+        # One name for the partial file, so that kills leave no more than one behind.
+        with (
+            replacing(path, f".{path.name}.partial") as beside,
+            zipfile.ZipFile(beside, "w") as archive,
+        ):
+            archive.writestr("header.json", json.dumps(self.header))
+            for index, data in self.snapshots.items():
+                archive.writestr(str(index), data)
 
     def _read(self) -> None:
         try:

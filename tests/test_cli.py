@@ -7,25 +7,15 @@ import pandas as pd
 import pytest
 
 from inference import load
-from inference.cli import main
 from ppl_models.data import Corpus, examples
 from tests.tables import two_factors, with_gaps
 
 TEXTS = ["cat dog kitten cat"] * 12 + ["bank loan money bank"] * 8
 
 
-@pytest.fixture
-def run(monkeypatch, capsys, tmp_path):
-    monkeypatch.chdir(tmp_path)
+@pytest.fixture(autouse=True)
+def texts(tmp_path):
     (tmp_path / "texts.txt").write_text("\n".join(TEXTS))
-
-    def run(command):
-        monkeypatch.setattr(sys, "argv", ["ppl-models", *command.split()])
-        with pytest.raises(SystemExit) as exit_:
-            main()
-        return exit_.value.code, capsys.readouterr().out
-
-    return run
 
 
 @pytest.mark.parametrize("engine", ["", "--engine gibbs", "--engine variational-em"])

@@ -33,21 +33,6 @@ def short(name):
     return getattr(engines, name)(max_iter=6, tol=0, restarts=2)
 
 
-@pytest.fixture
-def press(monkeypatch):
-    """Send Ctrl-C as the nth step ends."""
-
-    def at(n):
-        from tqdm import tqdm
-
-        calls = iter(range(1, 10**9))
-        monkeypatch.setattr(
-            tqdm, "update", lambda *_: next(calls) == n and signal.raise_signal(signal.SIGINT)
-        )
-
-    return at
-
-
 def assert_same(first, second):
     for name, group in first.posterior.groups().items():
         xr.testing.assert_equal(group, second.posterior.groups()[name])

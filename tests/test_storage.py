@@ -75,20 +75,6 @@ def test_ids_and_numbered_words_keep_their_types(tmp_path, ids):
     assert loaded.transform([[1, 1]]).equals(saved.transform([[1, 1]]))
 
 
-def test_a_failed_save_leaves_the_earlier_file(tmp_path, monkeypatch):
-    def disk_full(_, path, **__):
-        path.write_bytes(b"half")
-        raise OSError
-
-    result = quiet_fit(LDA(2), two_blocks())
-    result.save(tmp_path / "fit.nc")
-    monkeypatch.setattr(xr.DataTree, "to_netcdf", disk_full)
-    with pytest.raises(OSError):  # noqa: PT011
-        result.save(tmp_path / "fit.nc")
-    assert [path.name for path in tmp_path.iterdir()] == ["fit.nc"]
-    assert load(tmp_path / "fit.nc").model == result.model
-
-
 def test_other_files_get_a_clear_error(tmp_path):
     path = tmp_path / "fit.nc"
     quiet_fit(LDA(2), two_blocks()).save(path)

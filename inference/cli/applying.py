@@ -1,6 +1,7 @@
 """Applying a saved fit to a file of new data."""
 
 import io
+import re
 import sys
 from dataclasses import asdict
 from pathlib import Path
@@ -10,6 +11,9 @@ from typer import Argument, Option
 
 from inference.cli import common, models
 from inference.cli.common import Encoding, SavedFit
+
+# Three letters in any alphabet. pandas may hand a pattern to Arrow, whose \W knows only ASCII.
+_WORD = re.compile(r"[^\W\d]{3}")
 
 
 def apply(
@@ -37,8 +41,7 @@ def apply(
     from inference import load, registry
     from ppl_models.data.files import replacing
 
-    for source in (fit, file):
-        common.check_out(out, source)
+    common.check_outputs([out], [fit, file])
     result = load(fit)
     given = {
         "format": format,
@@ -54,7 +57,8 @@ def apply(
     reader, known = _READERS.get(name, (_rows, ["id_column"]))
     if unused := set(options) - set(known):
         raise ValueError(f"--{min(unused).replace('_', '-')} does not apply to {name}")
-    text = _as_csv(reader(result, file, encoding, **options))
+    table = common.read_inputs(lambda: reader(result, file, encoding, **options), [out])
+    text = _as_csv(table)
     if out is None:
         sys.stdout.write(text)
         return
@@ -85,9 +89,7 @@ def _rows(result: Any, file: Path, encoding: str, id_column: str | None = None) 
     cells = read_cells(file, encoding)
     if id_column is None:
         others = [name for name in cells if name not in result.data.columns]
-        labels = [
-            x for x in others if cells[x].is_unique and cells[x].str.contains(r"[^\W\d]{3}").all()
-        ]
+        labels = [x for x in others if cells[x].is_unique and all(map(_WORD.search, cells[x]))]
         id_column = next(iter([*filter(is_id, others), *labels]), None)
     elif id_column not in cells:
         raise ValueError(f"{file} has no column {id_column!r}. Its columns are {list(cells)}")

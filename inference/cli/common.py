@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from inspect import Signature, signature
+from itertools import product
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
@@ -57,12 +58,11 @@ def fit(
     quiet: Quiet = False,
 ) -> None:
     chosen = None if engine is None else engine_named(job.model, engine)
-    check_out(out, file)
-    if checkpoint is not None and out is not None and checkpoint.resolve() == out.resolve():
-        raise ValueError("--checkpoint and --out must be different files")
+    check_outputs([out, checkpoint], [file])
+    data = read_inputs(job.read, [out, checkpoint])
     result = inference.fit(
         job.model,
-        job.read(),
+        data,
         chosen,
         seed=seed,
         threads=threads,
@@ -90,8 +90,8 @@ def compare(
     quiet: Quiet = False,
 ) -> None:
     chosen = [engine_named(job.model, name) for name in engine or []]
-    check_out(report, file)
-    data = job.model.prepare(job.read())
+    check_outputs([report], [file])
+    data = job.model.prepare(read_inputs(job.read, [report]))
     result = inference.compare(
         job.model,
         data,
@@ -128,12 +128,27 @@ def command(
     return run
 
 
-def check_out(out: Path | None, source: Path) -> None:
-    """Refuse before the fit what would fail, or destroy the input, after it."""
+def check_outputs(outputs: list[Path | None], inputs: list[Path]) -> None:
+    """Refuse before the fit what would fail, or destroy an input, after it."""
     from ppl_models.data.files import checked_target
 
-    if out is not None and checked_target(out) == source.resolve():
-        raise ValueError(f"Writing there would overwrite the data in {source}")
+    targets = [checked_target(path) for path in outputs if path is not None]
+    if len(set(targets)) < len(targets):
+        raise ValueError("--checkpoint and --out must be different files")
+    sources = [path.expanduser() for path in inputs]
+    for target, source in product(targets, sources):
+        if target.exists() and source.exists() and target.samefile(source):
+            raise ValueError(f"Writing there would overwrite the data in {source}")
+
+
+def read_inputs(read: Callable[[], Any], outputs: list[Path | None]) -> Any:
+    """What `read` gives, unless one of the files that it opened is also an output."""
+    from ppl_models.data.files import recording_inputs
+
+    with recording_inputs() as inputs:
+        data = read()
+    check_outputs(outputs, inputs)
+    return data
 
 
 def report(result: Any) -> None:

@@ -13,7 +13,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 
 from inference import plots
-from ppl_models.data.files import replacing
+from ppl_models.data.files import write_result
 
 _PAGES = jinja2.Environment(
     loader=jinja2.PackageLoader("inference.evaluation", "."), autoescape=True, trim_blocks=True
@@ -45,8 +45,8 @@ def write(comparison: Any, path: str | PathLike[str]) -> None:
         curves=_picture(comparison.plot),
         picture=_picture(result.plot),
     )
-    with replacing(path) as partial:
-        partial.write_text(page, encoding="utf-8")
+    interrupted = any(isinstance(error, InterruptedError) for error in comparison.errors.values())
+    write_result(path, page.encode(), interrupted)
 
 
 def _brief(value: Any) -> str:

@@ -1,5 +1,6 @@
 """A fit as one netCDF file. docs/saved-fits.md describes the format."""
 
+import io
 import json
 from os import PathLike
 from pkgutil import resolve_name
@@ -12,15 +13,17 @@ import ppl_models
 from inference import engines, registry
 from inference.results import migration, saved_data
 from inference.results.base import Fit
+from inference.results.netcdf_labels import with_netcdf_labels
 from inference.results.tables import decode_table, encode_table
 from inference.run import Outcome, Posterior
-from ppl_models.data.files import existing, replacing
+from ppl_models.data.files import checked_target, existing, write_result
 
 FORMAT, VERSION = "ppl-models fit", 2
 _ARVIZ_BYTES = 2e6, 16e6  # within these, the draws for ArviZ take twice the room of the states
 
 
 def save(fit: Fit, path: str | PathLike[str]) -> None:
+    path = checked_target(path)
     arrays, labels = saved_data.encode(fit.data)
     engine = saved_data.options_of(fit.engine)
     if not isinstance(engine["init"], str | None):
@@ -43,29 +46,17 @@ def save(fit: Fit, path: str | PathLike[str]) -> None:
     tree = xr.DataTree.from_dict(
         {"/": root, "data": arrays, **fit.posterior.groups(), **_for_arviz(fit)}
     )
-    with replacing(path) as partial:
-        tree.to_netcdf(partial, engine="h5netcdf")
+    # HDF5 crashes the process after a write that fails, so it writes only to memory.
+    content = io.BytesIO()
+    tree.to_netcdf(content, engine="h5netcdf")
+    write_result(path, content.getbuffer(), fit.interrupted)
 
 
 def _for_arviz(fit: Fit) -> dict[str, xr.Dataset]:
     """Some labelled draws, under ArviZ's names. `load` does not read them."""
-
-    def writable(label: Any) -> str:
-        return str(label).replace("\0", "\\0").encode(errors="backslashreplace").decode()
-
-    groups = {}
     n_bytes = float(np.clip(2 * fit.posterior.states.nbytes, *_ARVIZ_BYTES))
-    for name, group in fit._draws(True, n_bytes).items():
-        indexes = fit._labelled(group).indexes
-        groups[name] = group.assign_coords(
-            {
-                axis: index.to_numpy()
-                if index.to_numpy().dtype.kind in "iuf"
-                else list(map(writable, index))
-                for axis, index in indexes.items()
-            }
-        )
-    return groups
+    groups = fit._draws(True, n_bytes)
+    return {name: with_netcdf_labels(fit._labelled(group)) for name, group in groups.items()}
 
 
 def load(path: str | PathLike[str]) -> Any:
