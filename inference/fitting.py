@@ -4,7 +4,7 @@ import math
 import secrets
 import time
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, is_dataclass, replace
 from os import PathLike
 from pkgutil import resolve_name
 from typing import Any
@@ -109,6 +109,8 @@ class Job:
         ):
             raise ValueError(f"{engine.name} cannot take row weights for {registry.name(model)}")
         engine = engine.with_defaults(algorithm.defaults(model, data))
+        if not is_dataclass(engine.init):  # given values can change afterwards, and a fit cannot
+            engine = replace(engine, init=own_copy(engine.init))
         each = model.memory(data) + algorithm.extra_bytes(model, data)
         if isinstance(engine, Sampler):  # every chain has a state and a history
             each = engine.chains * (each / 2 + 1000 + 64.0 * (engine.warmup + engine.draws))  # type: ignore[operator]

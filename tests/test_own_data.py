@@ -67,6 +67,13 @@ def test_labels_and_metadata_are_copied():
     assert completion.data.user_ids.name == "user"
 
 
+def test_a_given_start_is_copied():
+    means = np.zeros((1, 3))
+    result = quiet_fit(GaussianMixture(1), rows(), EM(5, init={"means": means}))
+    means += 1
+    assert not result.engine.init["means"].any()
+
+
 def test_the_tensors_of_a_pyro_model_are_copied():
     def program(data):
         mean = pyro.sample("mean", pyro.distributions.Normal(0.0, 1.0))
