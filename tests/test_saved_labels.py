@@ -42,6 +42,21 @@ def test_row_labels(kind, tmp_path):
     assert list(map(str, index)) == list(map(str, INDEXES[kind]))
 
 
+@pytest.mark.parametrize(
+    "index",
+    [
+        pd.date_range("1850", periods=4, freq="30YS").tz_localize("America/New_York"),
+        pd.date_range("1700", periods=4, freq="150YS", unit="s").as_unit("ns"),
+        pd.Index(np.array(["-12000", "1200", "3000", "19999"], "datetime64[s]")),
+        pd.MultiIndex.from_arrays([list("aabb"), INDEXES["quarters"]]).to_flat_index(),
+    ],
+    ids=["before standard time", "centuries", "far years", "periods in pairs"],
+)
+def test_unusual_times(index, tmp_path):
+    result = quiet_fit(GaussianMixture(1), pd.Series(VALUES, index), EM(2))
+    pd.testing.assert_index_equal(reloaded(result, tmp_path).data.index, index)
+
+
 def test_times_of_steps_names_of_columns_and_ids_of_ratings(tmp_path):
     times = ZONED["dateutil zone"]
     steps = quiet_fit(HMM(1), pd.Series(VALUES, times), EM(2))

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from inference.results import arrow_columns
-from inference.results.zones import zoned_times
+from inference.results.zones import time_from_text, zoned_times
 
 
 def _plain(value: Any) -> Any:
@@ -30,6 +30,8 @@ def _plain(value: Any) -> Any:
         return {"dict": [[_plain(key), _plain(item)] for key, item in value.items()]}
     if isinstance(value, datetime.date):
         return {"time" if isinstance(value, datetime.datetime) else "date": value.isoformat()}
+    if isinstance(value, pd.Period):
+        return {"period": [value.ordinal, value.freqstr]}
     if isinstance(value, pd.Interval):
         return {"interval": [_plain(value.left), _plain(value.right), value.closed]}
     if isinstance(value, uuid.UUID | decimal.Decimal):
@@ -49,7 +51,8 @@ def _restored(value: Any) -> Any:
         "UUID": uuid.UUID,
         "Decimal": decimal.Decimal,
         "bytes": bytes.fromhex,
-        "time": pd.Timestamp,
+        "time": time_from_text,
+        "period": lambda parts: pd.Period(ordinal=parts[0], freq=parts[1]),
         "date": datetime.date.fromisoformat,
         "interval": lambda parts: _interval(*parts),
     }

@@ -11,10 +11,22 @@ import zoneinfo
 from functools import cache
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from dateutil import tz
 
 _zone_keys = cache(zoneinfo.available_timezones)
+
+
+def time_from_text(text: str) -> pd.Timestamp:
+    """The reverse of `isoformat`, which writes two things that pandas does not read."""
+    # Before standard time, a town's offset had seconds: New York's was -04:56:02.
+    if local := re.fullmatch(r"(.+)([+-]\d\d:\d\d:\d\d)", text):
+        offset = datetime.datetime.strptime(local[2], "%z").tzinfo
+        return pd.Timestamp(local[1]).tz_localize(offset)
+    if re.match(r"-?\d{5}", text):  # a year of five digits or more
+        return pd.Timestamp(np.datetime64(text))
+    return pd.Timestamp(text)
 
 
 def zoned_times(values: list[Any], unit: str, zone_name: str) -> pd.Series:
@@ -41,8 +53,17 @@ def _named_zone(name: str) -> datetime.tzinfo | str | None:
         return tz.tzlocal()
     file = re.fullmatch(r"tzfile\('(?:.*zoneinfo/)?(.+)'\)", name)
     if file and file[1] in _zone_keys():  # a saved fit must not name a file to open
-        return tz.gettz(file[1])
+        return _dateutil_zone(file[1])
     return None
+
+
+def _dateutil_zone(key: str) -> datetime.tzinfo | str | None:
+    zone = tz.gettz(key)
+    try:
+        pd.DatetimeIndex(["2000-01-01"]).tz_localize(zone)
+    except AttributeError:  # an older pandas cannot use the zones of dateutil 4
+        return key
+    return zone
 
 
 def _fixed_offset(offset: datetime.timedelta, name: str) -> datetime.tzinfo:

@@ -107,7 +107,8 @@ def _create_with_permissions(new: Path, old: Path) -> None:
     if new.stat().st_uid != wanted.st_uid:
         with suppress(OSError):  # only the superuser can give a file away
             shutil.chown(new, user=wanted.st_uid)
-    shutil.copystat(old, new)  # the mode, and any access control list
+    with suppress(OSError):  # a memory stick or a network share may have no permissions to set
+        shutil.copystat(old, new)  # the mode, and any access control list
 
 
 @contextmanager
