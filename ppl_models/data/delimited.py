@@ -14,6 +14,9 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 _NUMBER = r"(?i:[-+]?(?:(?:(?:0|[1-9][0-9]{0,14})(?:\.[0-9]*)?|\.[0-9]+)(?:e[-+]?[0-9]+)?|inf))"
+# For use within [ ]. pandas may hand a pattern to Arrow, whose \s knows only ASCII's spaces.
+SPACES = "\\s\u00a0\u1680\u2000-\u200a\u202f\u205f\u3000"
+_IN_THOUSANDS = rf"[{SPACES}]*-?[1-9]\d{{0,2}}(?:\.\d{{3}})+[{SPACES}]*"
 _MOST_TITLE_LINES = 20
 _MISSING = ["", "NA", "N/A", "n/a", "NaN", "nan", "null", "NULL", "#N/A", "<NA>", "?", "."]
 
@@ -227,13 +230,13 @@ def with_decimal_points(table: pd.DataFrame, text: str, source: Any) -> pd.DataF
         if column.str.contains(".", regex=False).any():
             return column
         return column.str.replace(
-            r"^(\s*[-+]?\d*),(\d+(?:[eE][-+]?\d+)?\s*)$", r"\1.\2", regex=True
+            rf"^([{SPACES}]*[-+]?\d*),(\d+(?:[eE][-+]?\d+)?[{SPACES}]*)$", r"\1.\2", regex=True
         )
 
     if separator_of(text) != ";" or (with_points := table.apply(converted)).equals(table):
         return table
     for name, column in table.items():
-        if len(grouped := column[column.str.fullmatch(r"\s*-?[1-9]\d{0,2}(?:\.\d{3})+\s*")]):
+        if len(grouped := column[column.str.fullmatch(_IN_THOUSANDS)]):
             raise ValueError(
                 f"{source} has decimal commas, so {grouped.iloc[0]!r} in column {name!r} may be "
                 "in thousands. Save it without thousands separators"

@@ -8,12 +8,14 @@ import numpy as np
 import pandas as pd
 
 from ppl_models.data import delimited, files
+from ppl_models.data.delimited import SPACES
 from ppl_models.maths.workers import Workers
 
 _ID_NAME = re.compile(
     r"|#|(?:.*[ _.#])?id|index|row.?(?:names?|number)?|unnamed: \d+", re.IGNORECASE
 )
-_TOTAL = r"(?i)\s*(?:(?:grand )?totals?|sum):?\s*"
+_TOTAL = rf"(?i)[{SPACES}]*(?:(?:grand )?totals?|sum):?[{SPACES}]*"
+_LIKE_A_NUMBER = rf"(?:[-+\d.,{SPACES}'%$€£]*\d[{SPACES}%€]*|NA)"
 
 
 def read_table(path: str | PathLike[str], encoding: str = "utf-8") -> pd.DataFrame:
@@ -52,7 +54,7 @@ def refuse_misread_numbers(table: pd.DataFrame) -> None:
     """A column of numbers with a typo, a unit or thousands separators is not a column of text."""
     for name, column in table.select_dtypes(exclude="number").items():
         cells = column.reset_index(drop=True).dropna()
-        if is_id(str(name)) or cells.str.fullmatch(r"[-+\d.,\s'%$€£]*\d[\s%€]*|NA").mean() < 0.5:
+        if is_id(str(name)) or cells.str.fullmatch(_LIKE_A_NUMBER).mean() < 0.5:
             continue
         wrong = cells[pd.to_numeric(cells, errors="coerce").isna() & (cells != "NA")]
         if len(wrong) and not wrong.str.fullmatch(r"\d+([-.])\d+\1\d+").all():  # those are dates
