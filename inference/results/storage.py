@@ -65,7 +65,7 @@ def load(path: str | PathLike[str]) -> Any:
     try:
         with xr.open_datatree(path, engine="h5netcdf", phony_dims="sort", decode_cf=False) as tree:
             version = tree.attrs["format_version"] if tree.attrs.get("format") == FORMAT else None
-            if version in range(1, VERSION + 1):
+            if version is not None and version in range(1, VERSION + 1):
                 return _decode(tree, version)
     except (OSError, KeyError, ValueError, TypeError) as error:
         raise ValueError(f"{path} is not a saved fit, or is damaged ({error})") from error
