@@ -1,6 +1,8 @@
 """What has differed between versions of the libraries that we accept. CI also runs the oldest."""
 
 import io
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -43,3 +45,14 @@ def test_every_kind_of_space_is_a_space(run, space):
         read_table(written("name,x\na,1\nb,2\nTotal_,3\n"))
     rents = written("x,rent\n0.5,1_200\n1.5,2_300\n0.1,1_900\n")
     assert "'rent' holds numbers" in str(run(f"fit gmm {rents} --components 1")[0])
+
+
+def test_the_installed_command_fits_and_saves(tmp_path):
+    """It starts through `launch`, which sets up its process as no other test does."""
+    rows, out = tmp_path / "rows.csv", tmp_path / "fit.nc"
+    np.savetxt(rows, np.random.default_rng(0).normal(size=(20, 2)), delimiter=",")
+    program = [sys.executable, "-c", "from inference.cli import launch; launch()"]
+    arguments = ["fit", "ppca", rows, "--components", "1", "--out", out]
+    done = subprocess.run([*program, *arguments], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert out.exists()

@@ -61,5 +61,4 @@ def launch() -> None:
     """`main` in a process of its own, where most of a small job's time goes on imports."""
     gc.set_threshold(1_000_000)  # collections would walk their many objects over and over
     atexit.register(gc.freeze)
-    sys.modules["dask"] = None  # type: ignore[assignment]  # or else xarray imports it, unused
     main()
