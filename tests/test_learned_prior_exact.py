@@ -123,7 +123,7 @@ def test_the_hmms_evidence_matches_quadrature(step):
         return result
 
     exact = logsumexp(log_likelihoods(step) + list(map(log_chance, ASSIGNMENTS)))
-    found = evidence(HMM(2, step=step, **PRIORS, **LEARNED), X, steps=150, runs=24, **QUIET)
+    found = evidence(HMM(2, step=step, **PRIORS, **LEARNED), X, steps=600, runs=24, **QUIET)
     assert abs(found.estimate - exact) < 4 * found.error < 1.5
     assert found.lower < exact
 

@@ -8,6 +8,7 @@ import importlib
 import sys
 
 import pandas as pd
+from tqdm import tqdm
 
 MODELS = ["mixture", "hmm", "factors", "completion", "lda", "embedding", "pyro_model"]
 
@@ -16,7 +17,8 @@ if __name__ == "__main__":
     parser.add_argument("models", nargs="*", default=MODELS, help=f"any of {', '.join(MODELS)}")
     n_faults = 0
     for name in parser.parse_args().models:
-        table = pd.DataFrame(importlib.import_module(f"benchmarks.trials.{name}").trials())
+        rows = importlib.import_module(f"benchmarks.trials.{name}").trials()
+        table = pd.DataFrame(list(tqdm(rows, name, leave=False)))
         text = table.to_string(index=False, float_format="{:.3f}".format)
         print(f"\n{name}\n{text}", flush=True)
         n_faults += (table["verdict"] != "ok").sum()

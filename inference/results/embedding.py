@@ -1,5 +1,6 @@
 """The queries on fitted word embeddings."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -138,7 +139,7 @@ class EmbeddingFit(ParameterFit):
 
     def save_word2vec(self, path: str | PathLike[str]) -> None:
         """Write word2vec's text format, frequent words first. White space in a word becomes "_"."""
-        words = self.data.words.astype(str).str.replace(r"\s|^$", "_", regex=True)
+        words = self.data.words.map(lambda word: re.sub(r"\s|^$", "_", str(word)))
         if words.has_duplicates:
             raise ValueError(
                 "The format has no spaces, so two words would both be "

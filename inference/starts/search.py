@@ -28,8 +28,8 @@ _WORK = 2.5e9  # multiplications in a whole search
 _MOST_STEPS, _STEPS_OF_A_TRY = 4000, 40
 _FRESH_TRIES = 5  # before the other kinds begin: one for each way of clustering
 _NEXT_KIND = {"fresh": "split-merge", "split-merge": "refit", "refit": "fresh"}
-_RETURNS = 10  # to the best, after which it is believed
-_PATIENCE = 70  # tries with no gain
+_RETURNS = 8  # of fresh tries to the best, after which it is believed
+_PATIENCE = 120  # tries with no gain
 _ROWS_FOR_FULL_EFFORT = 60  # fewer rows have fewer optima
 _SAME = 0.05  # nats between two objectives that count as one optimum
 _NEAR = 3.0  # nats under the best, within which the search moves on from a try
@@ -102,7 +102,7 @@ class Search:
             failures += 1
             if lead > _SAME:
                 returns = failures = 0
-            elif lead > -_SAME and kind != "refit":  # with few features, a refit always returns
+            elif lead > -_SAME and kind == "fresh":  # the other kinds set out from the best
                 returns += 1
             if lead > 0:
                 best = found
