@@ -51,12 +51,12 @@ def test_prevalence(result):
     assert table["share"][1990, 0] == pytest.approx(1, abs=0.01)
     assert table["share"][2000, 1] == pytest.approx(35 / 57, abs=0.01)
     assert (table["low"] <= table["share"] + 1e-12).all()
-    assert table["sd"].between(0, 0.01).all()
+    assert (table["high"] >= table["share"]).all()
     shuffled = result.data.metadata["year"].sample(frac=1, random_state=0)
     for by in (shuffled, result.data.metadata["year"].tolist(), ["year"]):
         np.testing.assert_allclose(result.prevalence(by), table)
     np.testing.assert_allclose(result.prevalence()["share"], result.mean["share"], atol=0.01)
-    assert result.chain(0).prevalence("year")["sd"].isna().all()
+    np.testing.assert_allclose(result.chain(0).prevalence("year"), table, atol=0.01)
     with pytest.raises(ValueError, match=r"\['year'\]"):
         result.prevalence("month")
 

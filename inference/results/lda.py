@@ -14,6 +14,7 @@ from inference.results.coherence import npmi
 from inference.results.diagnostics import Monitored
 from inference.results.lda_posterior import Draws
 from inference.results.neighbours import largest_columns, ranked_names
+from inference.results.prevalence import prevalence_table
 from inference.run import Posterior, evenly
 from ppl_models.checks import real_number, whole_number
 from ppl_models.data import Corpus
@@ -102,29 +103,29 @@ class LDAFit(Fit):
         counts = (self.data if data is None else self.prepare(data)).counts
         return pd.Series(npmi(counts, columns), name="npmi").rename_axis("topic")
 
-    def prevalence(self, by: Any = None) -> pd.DataFrame:
+    def prevalence(self, by: Any = None, cluster: Any = None, level: float = 0.95) -> pd.DataFrame:
         """Each topic's `share` of each group of documents, which count by their lengths.
 
-        `by` names metadata columns, or gives a group for each document. `sd`, `low` and `high`
-        are the spread of the share between chains, and NaN with one chain.
+        `sd` is the share's standard error, and `low` to `high` its interval: they say how far it
+        could move with other documents of the same group, under these topics.
+
+        by: names metadata columns, or gives a group for each document.
+        cluster: in the same forms, each document's source, such as its author. Documents of one
+            source are alike, and count together as one observation.
         """
-        groups = self._groups(by)
-        lengths = pd.Series(self.data.lengths)
-
-        def shares(proportions: np.ndarray) -> pd.Series:
-            tokens = pd.DataFrame(proportions).mul(lengths, axis=0).rename_axis(columns="topic")
-            tokens = tokens.groupby(groups, dropna=False, observed=True).sum()
-            return tokens.div(tokens.sum(axis=1), axis=0).dropna().stack()
-
-        chains = pd.concat(map(shares, self.posterior.means["proportions"].values), axis=1)
-        spread = chains if self.n_chains > 1 else chains * np.nan
-        table = pd.DataFrame(
-            {
-                "share": chains[list(self.chains_used)].mean(axis=1),
-                "sd": spread.std(axis=1),
-                "low": spread.min(axis=1),
-                "high": spread.max(axis=1),
-            }
+        groups = [pd.Series(0, range(len(self.data)))] if by is None else self._labels("by", by)
+        sources = np.arange(len(self.data))
+        if cluster is not None:
+            labels = pd.concat(self._labels("cluster", cluster), axis=1, ignore_index=True)
+            if labels.isna().any(axis=None):
+                raise ValueError("cluster must give every document a source, but some are missing")
+            sources = labels.groupby(list(labels), observed=True).ngroup().to_numpy()
+        table = prevalence_table(
+            self.mean["proportions"].values,
+            self.data.lengths,
+            groups,
+            sources,
+            real_number("level", level, 0, 1),
         )
         return table.droplevel(0) if by is None else table
 
@@ -212,10 +213,9 @@ class LDAFit(Fit):
             topics = topics * (self.mean["share"].values @ topics) ** (relevance - 1)
         return largest_columns(topics, n)
 
-    def _groups(self, by: Any) -> list[pd.Series]:
+    def _labels(self, option: str, by: Any) -> list[pd.Series]:
+        """A label for each document, from each column that the option names or gives."""
         metadata = self.data.metadata.reset_index(drop=True)
-        if by is None:
-            return [pd.Series(0, metadata.index)]
         names = [by] if np.isscalar(by) else by
         if isinstance(names, list) and names and all(name in metadata for name in names):
             return [metadata[name] for name in names]
@@ -223,8 +223,8 @@ class LDAFit(Fit):
             by = by.reindex(self.data.ids)
         if np.ndim(by) != 1 or len(by) != len(metadata):
             raise ValueError(
-                f"by must name metadata columns, from {list(metadata)}, or give a group for each "
-                f"of the {len(metadata)} documents; it is {by!r:.60}"
+                f"{option} must name metadata columns, from {list(metadata)}, or give a label for "
+                f"each of the {len(metadata)} documents; it is {by!r:.60}"
             )
         return [pd.Series(by).reset_index(drop=True)]
 
