@@ -54,7 +54,7 @@ def test_topic_pictures():
     words = [text.get_text() for text in plots.coloured_document(result, 0).texts[::2]]
     assert words == result.token_topics(0)["word"].tolist()
     arguments = plots.pyldavis_arguments(result)
-    assert (arguments["sort_topics"], arguments["start_index"]) == (False, 0)
+    assert (arguments["sort_topics"], arguments["start_index"]) == (False, 1)
 
 
 def test_ellipses_are_the_covariances_and_the_density_integrates_to_one():

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from matplotlib.font_manager import FontProperties
 from matplotlib.textpath import text_to_path
+from scipy.spatial.distance import pdist, squareform
 
 from inference.plots.style import COLOURS, GREY, axes, colour, grid, label
 
@@ -94,13 +95,33 @@ def coloured_document(
 
 
 def pyldavis_arguments(fit: Any) -> dict[str, Any]:
-    """For `pyLDAvis.prepare(**arguments)`, with the topics numbered as in the fit."""
+    """For `pyLDAvis.prepare(**arguments)`, with the topics in the fit's order.
+
+    Its page takes 0 to mean that no topic is chosen, so the fit's topic k is its circle k + 1.
+    """
     return {
         "topic_term_dists": fit.mean["topics"].values,
         "doc_topic_dists": fit.mean["proportions"].values,
         "doc_lengths": fit.data.lengths,
         "vocab": fit.data.vocabulary.astype(str).tolist(),
         "term_frequency": fit.data.frequencies,
+        "mds": _topic_map,
         "sort_topics": False,
-        "start_index": 0,
+        "start_index": 1,
     }
+
+
+def _topic_map(topics: Any) -> np.ndarray:
+    """A point for each topic: classical scaling of the Jensen-Shannon divergences between them.
+
+    This is pyLDAvis's own layout, but by a solver for symmetric matrices. Its general solver can
+    return complex numbers, which JSON cannot hold.
+    """
+    distances = np.nan_to_num(pdist(topics, "jensenshannon"))  # NaN where twins round below 0
+    divergences = squareform(distances**2)
+    centring = np.eye(len(topics)) - 1 / len(topics)
+    values, vectors = np.linalg.eigh(-centring @ divergences**2 @ centring / 2)
+    leading = (vectors * np.sqrt(values.clip(0)))[:, ::-1][:, :2]
+    points = np.zeros((len(topics), 2))  # one topic has only one coordinate
+    points[:, : leading.shape[1]] = leading
+    return points
