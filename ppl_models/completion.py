@@ -12,6 +12,12 @@ item's popularity go with its factors. α, β, τ_k and the noise level s have G
 there is nothing to tune, and a dimension that is not needed shrinks away. This is factor analysis
 on the observed cells, with the items as its features. The Pyro sites are in standard units,
 (y - mean) / scale.
+
+Part of an item's quality lies in m · v_j, which every user shares, so b_j alone does not say how
+good it is. Fits therefore report the same ratings about the centres:
+
+    (μ + m · n)  +  (a_i + (u_i - m) · n)  +  (b_j + m · (v_j - n))  +  (u_i - m) · (v_j - n)
+      offset            user_bias                  item_bias             the factors
 """
 
 from __future__ import annotations
@@ -23,7 +29,7 @@ import numpy as np
 import pandas as pd
 
 from ppl_models.base import Model
-from ppl_models.checks import real_number, set_fields, whole_number
+from ppl_models.checks import flag, real_number, set_fields, whole_number
 from ppl_models.data.ratings import Ratings
 from ppl_models.maths.normal_wishart import log_normal
 from ppl_models.simulation import Simulation
@@ -36,11 +42,13 @@ POSITIVE = (*PRECISIONS, "noise_level")
 class MatrixCompletion(Model):
     """Each rating is an offset, two biases and a dot product, plus noise.
 
-    mean, scale: the ratings' units. Default: their mean and standard deviation, or 1 if constant.
+    mean, scale: the ratings' units. Default: their mean and standard deviation.
     offset_sd: the prior of the offset, in units of `scale`.
     precision_shape, precision_rate: the Gamma prior of α, β and each τ_k, in those units.
     noise_level: the mean of the exponential prior of s, a typical noise variance in those units.
     noise_shape: ν, above 1. The larger it is, the more alike the users' noise is.
+    centred: report biases and factors about the typical user and item. With False, they are the
+        a, b, u and v of the equations. It changes no prediction.
     """
 
     rank: int
@@ -52,6 +60,7 @@ class MatrixCompletion(Model):
     precision_rate: float = 0.05
     noise_level: float = 0.25
     noise_shape: float = 50.0
+    centred: bool = True
 
     def model(self, data: Any, marginal: bool = False, batch: Any = None) -> None:
         """The Pyro model. `batch` picks ratings. `marginal` has nothing to sum out."""
@@ -139,7 +148,7 @@ class MatrixCompletion(Model):
         )
         cells = Ratings.from_positions(rows, columns, np.zeros(n), *map(pd.RangeIndex, shape))
         truth = model.draw_parameters(cells, rng)
-        return Simulation(model.replicate(truth, cells, rng), truth, model)
+        return Simulation(model.replicate(truth, cells, rng), model.reported(truth), model)
 
     def tiny(self) -> Simulation:
         return self.simulate(4, 3, 0.7, seed=0)
@@ -162,6 +171,7 @@ class MatrixCompletion(Model):
         return float(log_normal(data.values, fitted, parameters["noise_variance"][data.rows]).sum())
 
     def invariants(self, parameters: dict[str, np.ndarray], data: Ratings) -> dict[str, float]:
+        parameters = self.reported(parameters)
         return {
             "offset": float(parameters["offset"]),
             "first_rating": signal(parameters, data.rows[:1], data.columns[:1])[0],
@@ -228,6 +238,26 @@ class MatrixCompletion(Model):
             }
         )
 
+    def reported(self, parameters: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """The parameters as a fit reports them. Any leading axes, such as draws, are kept."""
+        if not self.centred:
+            return parameters
+        m, n = parameters["user_centre"], parameters["item_centre"]
+        users = parameters["user_factors"] - m[..., None, :]
+        items = parameters["item_factors"] - n[..., None, :]
+        shared_variance = np.einsum("...k,...kl,...l->...", m, parameters["item_covariance"], m)
+        return parameters | {
+            "offset": parameters["offset"] + np.vecdot(m, n),
+            "user_bias": parameters["user_bias"] + np.vecdot(users, n[..., None, :]),
+            "item_bias": parameters["item_bias"] + np.vecdot(items, m[..., None, :]),
+            "user_factors": users,
+            "item_factors": items,
+            "user_centre": np.zeros_like(m),
+            "item_centre": np.zeros_like(n),
+            "user_bias_variance": parameters["user_bias_variance"] + np.vecdot(n, n),
+            "item_bias_variance": parameters["item_bias_variance"] + shared_variance,
+        }
+
     def prepare(self, data: Any) -> Ratings:
         return Ratings.of(data)
 
@@ -236,10 +266,16 @@ class MatrixCompletion(Model):
 
     def resolve(self, data: Any) -> MatrixCompletion:
         values = self.prepare(data).values
+        if values.min() == values.max():
+            raise ValueError(
+                f"Every rating is {values[0]:g}, so nothing tells what a user likes more. An "
+                "absent pair counts as unknown, not as a dislike. For clicks or purchases, give "
+                "the pairs that did not happen too, with the rating 0"
+            )
         if self.mean is not None and self.scale is not None:
             return self
         with np.errstate(over="ignore"):
-            scale = values.std() if np.ptp(values) else 1.0
+            scale = values.std()
         if not (scale > 1e-14 and max(scale, abs(values.mean())) < 1e14):  # draws are float32
             raise ValueError(
                 "The ratings' spread must be above 1e-14, and they below 1e14. Rescale them"
@@ -257,6 +293,7 @@ class MatrixCompletion(Model):
         set_fields(
             self,
             rank=whole_number("rank", self.rank, 1, 1000),
+            centred=flag("centred", self.centred),
             noise_shape=real_number("noise_shape", self.noise_shape, 1.01),
             mean=None if self.mean is None else real_number("mean", self.mean, -np.inf),
             scale=None if self.scale is None else real_number("scale", self.scale, 1e-150),

@@ -17,7 +17,7 @@ from inference.results.diagnostics import Monitored
 from inference.results.neighbours import nearest
 from inference.results.parameters import Draw, ParameterFit, Units
 from inference.run import Posterior, evenly
-from ppl_models.checks import whole_number
+from ppl_models.checks import real_number, whole_number
 from ppl_models.completion import MatrixCompletion, signal
 from ppl_models.data.ratings import Ratings, checked_ids, places_of
 from ppl_models.maths.normal_wishart import log_normal
@@ -26,10 +26,16 @@ from ppl_models.maths.workers import Workers
 _TRANSFORMING_DRAWS = 100, 1000
 _TRANSFORMING_WORK = 2_000_000  # ratings times draws
 _MONITORED = 20  # ratings, and biases on each side
+# The highest means among thousands of items belong to those with a few lucky ratings. Two standard
+# deviations down is a rating that the posterior is 98% sure of.
+_CAUTION = 2.0
 
 
 class CompletionFit(ParameterFit):
     """`mean` has `offset`, the biases and factors of users and items, and the learned variances.
+
+    `offset` is what a typical user would give a typical item. An item's bias is how much more a
+    typical user would give it, and a user's is how much more they would give a typical item.
 
     Factors are rotated so that the items' are uncorrelated and of falling size. In each column, the
     first item factor that is at least 0.55 of the largest in size is positive.
@@ -44,29 +50,34 @@ class CompletionFit(ParameterFit):
 
         One user may stand beside many items, or the reverse. An unknown id is drawn from the prior.
         """
-        users, items = checked_ids("user", users), checked_ids("item", items)
-        if len(users) != len(items) and 1 not in (len(users), len(items)):
-            raise ValueError(f"There are {len(users)} users for {len(items)} items")
-        users, items = (
-            x.repeat(len(y)) if len(x) == 1 else x for x, y in ((users, items), (items, users))
-        )
-        rows, columns = self._places(users, items)
-        mean, sd = np.empty((2, len(rows)))
-        for cells, signals, variances in self._predictions.by_block(rows, columns, threads):
-            mean[cells] = signals.mean(axis=0)
-            sd[cells] = np.sqrt(signals.var(axis=0) + variances.mean(axis=0))
-        known = np.append(self._rated[0], False)[rows] & np.append(self._rated[1], False)[columns]
-        index = pd.MultiIndex.from_arrays([users, items], names=["user", "item"])
-        return pd.DataFrame({"mean": mean, "sd": sd, "known": known}, index)
+        return self._predict(users, items, threads).drop(columns="signal_sd")
 
-    def recommend(self, user: Any, n: int = 10) -> pd.DataFrame:
-        """`predict` for the n items of highest mean that the user has not rated."""
+    def recommend(self, user: Any, n: int = 10, *, caution: float = _CAUTION) -> pd.DataFrame:
+        """`predict` for the n unrated items that the user is surest to like, best first.
+
+        They go by `low`: the expected rating less `caution` of its posterior standard deviations,
+        which leave out the rating noise. With a `caution` of 0 they go by `mean`.
+        """
         row = places_of("user", [user], self.data.user_ids)[0]
         items = self.data.item_ids.delete(
             [*self.data.columns[self.data.rows == row], *np.flatnonzero(~self._rated[1])]
         )
-        table = self.predict([user], items).droplevel("user")
-        return table.sort_values("mean", ascending=False, kind="stable").head(whole_number("n", n))
+        table = self._predict([user], items, None).droplevel("user")
+        table["low"] = table["mean"] - real_number("caution", caution, 0) * table.pop("signal_sd")
+        return table.sort_values("low", ascending=False, kind="stable").head(whole_number("n", n))
+
+    def draws(self, n: int = 100) -> list[Draw]:
+        """Up to n draws of the parameters, evenly from all chains, in the frame of `mean`."""
+        return [self.model.reported(draw) for draw in super().draws(n)]
+
+    def to_arviz(self, align: bool = True, memory_mb: float = 256, predictive: bool = True) -> Any:
+        """As `Fit.to_arviz`, with the prior's draws centred like the posterior's."""
+        exported = super().to_arviz(align, memory_mb, predictive)
+        if "prior" in exported:
+            prior = {name: x.values for name, x in exported["prior"].data_vars.items()}
+            for name, values in self.model.reported(prior).items():
+                prior[name][...] = values
+        return exported
 
     def log_density(self, data: Any, *, threads: int | None = None) -> pd.Series:
         """Each rating's log posterior predictive density."""
@@ -89,7 +100,11 @@ class CompletionFit(ParameterFit):
         data = self.prepare(data)
         most = int(np.clip(_TRANSFORMING_WORK // len(data), *_TRANSFORMING_DRAWS))
         means = folded_users(self, data, threads, most)[0][list(self.chains_used)].mean(axis=0)
-        return pd.DataFrame(means[:, :-2], data.user_ids).rename_axis(columns="component")
+        factors = means[:, :-2]
+        if self.model.centred:
+            centres = self.posterior.means["user_centre"].values
+            factors -= centres[list(self.chains_used)].mean(axis=0)
+        return pd.DataFrame(factors, data.user_ids).rename_axis(columns="component")
 
     def fold_in(self, data: Any, *, threads: int | None = None) -> Self:
         """A fit that also knows these ratings, with no refit: the items stay as they are.
@@ -188,7 +203,9 @@ class CompletionFit(ParameterFit):
 
     @classmethod
     def arrange(cls, model: MatrixCompletion, data: Ratings, posterior: Posterior) -> Posterior:
-        def canonical(items: np.ndarray, _: np.ndarray) -> np.ndarray:
+        def canonical(items: np.ndarray, chains: np.ndarray) -> np.ndarray:
+            if model.centred:
+                items = items - posterior.means["item_centre"].values[chains].mean(axis=0)
             return rotations.canonical(items, np.ones(len(items)))
 
         return arrange_rotations(cls, posterior, "item_factors", 1.0, canonical)
@@ -202,6 +219,42 @@ class CompletionFit(ParameterFit):
         return ((a.T @ b + small) / np.sqrt(np.outer(squares[0] + small, squares[1] + small))).clip(
             0, 1
         )
+
+    def _predict(self, users: Any, items: Any, threads: int | None) -> pd.DataFrame:
+        """`predict`'s table, and `signal_sd`: the spread of the expected rating between draws."""
+        users, items = checked_ids("user", users), checked_ids("item", items)
+        if len(users) != len(items) and 1 not in (len(users), len(items)):
+            raise ValueError(f"There are {len(users)} users for {len(items)} items")
+        users, items = (
+            x.repeat(len(y)) if len(x) == 1 else x for x, y in ((users, items), (items, users))
+        )
+        rows, columns = self._places(users, items)
+        mean, signal_variance, noise_variance = np.empty((3, len(rows)))
+        for cells, signals, variances in self._predictions.by_block(rows, columns, threads):
+            mean[cells] = signals.mean(axis=0)
+            signal_variance[cells] = signals.var(axis=0)
+            noise_variance[cells] = variances.mean(axis=0)
+        known = np.append(self._rated[0], False)[rows] & np.append(self._rated[1], False)[columns]
+        table = {
+            "mean": mean,
+            "sd": np.sqrt(signal_variance + noise_variance),
+            "known": known,
+            "signal_sd": np.sqrt(signal_variance),
+        }
+        return pd.DataFrame(
+            table, pd.MultiIndex.from_arrays([users, items], names=["user", "item"])
+        )
+
+    @cached_property
+    def _pooled_means(self) -> xr.Dataset:
+        if not self.model.centred:
+            return super()._pooled_means
+        return layout.centred_means(self.model, self.posterior, self.chains_used)
+
+    def _public(self, dataset: xr.Dataset) -> xr.Dataset:
+        if "draw" not in dataset.dims:  # the means, which are centred chain by chain
+            return dataset
+        return layout.reported(self.model, dataset)
 
     @cached_property
     def _rated(self) -> list[np.ndarray]:
@@ -294,13 +347,13 @@ class CompletionFit(ParameterFit):
     def _monitored(self) -> list[Monitored]:
         """What no rotation changes: the scalars, and a few biases and fitted ratings."""
         draws, data = self._parameter_draws, self.data
+        users, items = (evenly(n, _MONITORED) for n in data.shape)
+        few = self._public(draws.isel(user=users, item=items))
         monitored = [
-            self._monitor(name, draws[name]) for name, axes in layout.AXES.items() if not axes
+            self._monitor(name, few[name]) for name, axes in layout.AXES.items() if not axes
         ]
-        for name, n in zip(("user_bias", "item_bias"), data.shape, strict=True):
-            monitored.append(
-                self._monitor(name, draws[name], np.isin(np.arange(n), evenly(n, _MONITORED)))
-            )
+        for name, ids in (("user_bias", data.user_ids[users]), ("item_bias", data.item_ids[items])):
+            monitored.append(Monitored(few[name].values, [f"{name}[{key}]" for key in ids]))
         some = evenly(len(data), _MONITORED)
         rows, columns = data.rows[some], data.columns[some]
         chains = (

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+import xarray as xr
 
 from inference.run import Posterior, drawn_from_q, evenly
 from ppl_models.completion import POSITIVE, MatrixCompletion
@@ -29,6 +30,7 @@ AXES: dict[str, tuple[str, ...]] = {
     "rotation": ("raw_component", "component"),  # aligned factors = raw factors @ rotation
 }
 TURNED = ("user_factors", "item_factors", "user_centre", "item_centre")  # by a rotation
+_WITH_PRODUCTS = ("offset", "user_bias", "item_bias", "user_bias_variance", "item_bias_variance")
 
 
 def for_storage(draw: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
@@ -56,6 +58,36 @@ def variational_posterior(
         return {name: np.array([own[name] for own in each]) for name in each[0]}
 
     return drawn_from_q(model.parameters(means), draws, AXES)
+
+
+def reported(model: MatrixCompletion, dataset: xr.Dataset) -> xr.Dataset:
+    """`MatrixCompletion.reported`, for a dataset of means or of draws."""
+    return dataset.copy(data=model.reported({str(n): x.values for n, x in dataset.items()}))
+
+
+def centred_means(
+    model: MatrixCompletion, posterior: Posterior, chains: tuple[int, ...]
+) -> xr.Dataset:
+    """The means of the reported parameters over these chains.
+
+    A centred bias holds a product. Its mean is the product of the means, which use every sweep,
+    plus a covariance, which the stored draws give.
+    """
+    names = [str(name) for name in posterior.means]
+    totals = dict.fromkeys(names, np.zeros(()))
+    for chain in chains:
+        draws = {name: posterior.states[name].values[chain] for name in names}
+        of_means = model.reported({name: posterior.means[name].values[chain] for name in names})
+        of_stored_means = model.reported({n: x.mean(axis=0, dtype=float) for n, x in draws.items()})
+        of_draws = model.reported(draws)
+        for name in names:
+            totals[name] = totals[name] + of_means[name]
+        for name in _WITH_PRODUCTS:
+            totals[name] += of_draws[name].mean(axis=0, dtype=float) - of_stored_means[name]
+    means = xr.Dataset({name: (AXES[name], x / len(chains)) for name, x in totals.items()})
+    for array in means.values():
+        array.values.flags.writeable = False  # every query reads these
+    return means
 
 
 class Tables(NamedTuple):

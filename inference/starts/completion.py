@@ -3,7 +3,7 @@
 Everything here is in standard units, (rating - mean) / scale.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
@@ -226,8 +226,9 @@ class CompletionProblem(Algorithm):
         }
         if isinstance(getattr(init, "data", None), Ratings):  # a fit's ids are matched by name
             ids = {"user": self.data.user_ids, "item": self.data.item_ids}
+            uncentred = replace(init, model=replace(init.model, centred=False))
             init = {
                 name: x.reindex({a: ids[a] for a in ids if a in x.dims}, fill_value=0.0)
-                for name, x in init.mean.items()
+                for name, x in uncentred.mean.items()
             }
         return given_start(init, shapes, "item_factors")
