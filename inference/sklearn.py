@@ -177,7 +177,25 @@ class GaussianMixture(_ForTables):
 
 
 class _ForFactors(_ForTables):
-    """`transform` gives E[z | x], and `components_` holds the loadings, a row for each factor."""
+    """`transform` gives E[z | x], and `components_` holds the loadings, a row for each factor.
+
+    Both are in the frame of `rotation`.
+    """
+
+    def __init__(
+        self,
+        n_components: int = 1,
+        *,
+        rotation: str | None = None,
+        engine: Any = None,
+        priors: dict[str, Any] | None = None,
+        random_state: Any = None,
+        threads: int | None = None,
+    ) -> None:
+        super().__init__(
+            n_components, engine=engine, priors=priors, random_state=random_state, threads=threads
+        )
+        self.rotation = rotation
 
     def inverse_transform(self, Z: Any) -> np.ndarray:
         check_is_fitted(self)
@@ -193,7 +211,7 @@ class PPCA(_ForFactors):
     """Probabilistic PCA. `result_` has the classical axes, `components`, and `project`."""
 
     def _model(self) -> Any:
-        return ppl_models.PPCA(self.n_components, **self.priors or {})
+        return ppl_models.PPCA(self.n_components, self.rotation, **self.priors or {})
 
     def _keep(self, mean: dict[str, np.ndarray]) -> None:
         super()._keep(mean)
@@ -201,7 +219,26 @@ class PPCA(_ForFactors):
 
 
 class FactorAnalysis(_ForFactors):
-    """Factor analysis. `result_` has the rotations and the test of fit."""
+    """Factor analysis. `result_` has the factors' correlations and the test of fit."""
+
+    def __init__(
+        self,
+        n_components: int = 1,
+        *,
+        rotation: str | None = "varimax",
+        engine: Any = None,
+        priors: dict[str, Any] | None = None,
+        random_state: Any = None,
+        threads: int | None = None,
+    ) -> None:
+        super().__init__(
+            n_components,
+            rotation=rotation,
+            engine=engine,
+            priors=priors,
+            random_state=random_state,
+            threads=threads,
+        )
 
     def _model(self) -> Any:
-        return ppl_models.FactorAnalysis(self.n_components, **self.priors or {})
+        return ppl_models.FactorAnalysis(self.n_components, self.rotation, **self.priors or {})

@@ -31,6 +31,8 @@ if TYPE_CHECKING:
 
 RELEVANCE_SHAPE, RELEVANCE_RATE = 0.5, 1e-3
 MOST_COVARIANCE_FEATURES = 2000  # wider tables are not summed up as a D x D matrix
+OBLIQUE_ROTATIONS = ("promax", "oblimin")
+ROTATIONS = ("varimax", *OBLIQUE_ROTATIONS)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,6 +43,8 @@ class FactorModel(Model):
         deviations, with 1 for a constant column. PPCA uses their root mean square.
     offset_sd, loading_sd, noise_shape, noise_scale: the priors, in units of `scale`.
     ard: automatic relevance determination, which shrinks unneeded columns of W to 0.
+    rotation: the frame in which a fit reports its loadings and factors, which changes no
+        prediction: "varimax"; "promax" or "oblimin", whose factors may correlate; or None.
     """
 
     shared_noise: ClassVar[bool]
@@ -53,6 +57,11 @@ class FactorModel(Model):
     noise_shape: float = 1.0
     noise_scale: float = 0.1
     ard: bool = False
+
+    if TYPE_CHECKING:  # each model declares this field itself, so that it comes after the rank
+
+        @property
+        def rotation(self) -> str | None: ...
 
     @property
     def rank(self) -> int:
@@ -186,7 +195,7 @@ class FactorModel(Model):
     ) -> tuple[np.ndarray, np.ndarray]:
         """Rows and their factors."""
         factors = rng.standard_normal((n_rows, self.rank))
-        signal = parameters["offset"] + factors @ parameters["loadings"].T
+        signal = parameters["offset"] + factors @ orthogonal_loadings(parameters).T
         return rng.normal(signal, np.sqrt(parameters["noise_variance"])), factors
 
     def replicate(
@@ -197,14 +206,15 @@ class FactorModel(Model):
     def log_likelihood(self, parameters: dict[str, np.ndarray], data: Table) -> float:
         sds = np.full(data.n_features, np.sqrt(parameters["noise_variance"]))
         rows = FactorRows(data, parameters["offset"], sds, summarised=False)
-        weights = np.column_stack([parameters["loadings"] / sds[:, None], np.zeros_like(sds)])
+        loadings = orthogonal_loadings(parameters)
+        weights = np.column_stack([loadings / sds[:, None], np.zeros_like(sds)])
         return float(
             rows.e_step(Loadings.at(weights, np.ones_like(sds))).log_likelihood
             - rows.counts @ np.log(sds)
         )
 
     def invariants(self, parameters: dict[str, np.ndarray], data: Table) -> dict[str, float]:
-        loadings = parameters["loadings"]
+        loadings = orthogonal_loadings(parameters)
         return {
             "first_offset": parameters["offset"][0],
             "log_noise": np.log(parameters["noise_variance"]).mean(),
@@ -258,6 +268,7 @@ class FactorModel(Model):
             mean=numbers("mean", self.mean, -np.inf),
             scale=numbers("scale", self.scale, 1e-150),
             ard=flag("ard", self.ard),
+            rotation=checked_rotation(self.rotation),
             **{name: real_number(name, getattr(self, name), 1e-12) for name in positive},
         )
 
@@ -286,8 +297,10 @@ class FactorModel(Model):
                 name, lambda: start()[name], self.support(name), 1 + name.endswith("loadings")
             )
 
-        names = ["relevance", "standard_offset", "standard_loadings", "standard_precision"]
-        return {name: sample(name) for name in names[not self.ard :]}
+        names = ["standard_offset", "standard_loadings", "standard_precision"]
+        if self.ard:
+            names.insert(0, "relevance")
+        return {name: sample(name) for name in names}
 
 
 @dataclass(frozen=True)
@@ -296,6 +309,7 @@ class PPCA(FactorModel):
 
     shared_noise, noise_floor = True, 1e-10
     n_components: int
+    rotation: str | None = None
     noise_scale: float = field(default=1e-3, kw_only=True)
 
     @property
@@ -313,6 +327,7 @@ class FactorAnalysis(FactorModel):
 
     shared_noise, noise_floor = False, 1e-6
     n_factors: int
+    rotation: str | None = "varimax"
 
     @property
     def rank(self) -> int:
@@ -321,6 +336,19 @@ class FactorAnalysis(FactorModel):
     def __post_init__(self) -> None:
         set_fields(self, n_factors=whole_number("n_factors", self.n_factors))
         super().__post_init__()
+
+
+def checked_rotation(rotation: Any) -> str | None:
+    if rotation is not None and rotation not in ROTATIONS:
+        raise ValueError(f"rotation must be {', '.join(ROTATIONS)} or None, not {rotation!r}")
+    return rotation
+
+
+def orthogonal_loadings(parameters: dict[str, np.ndarray]) -> np.ndarray:
+    """Loadings on independent factors, as the model has them, from parameters in any frame."""
+    if "factor_correlations" in parameters:
+        return parameters["loadings"] @ np.linalg.cholesky(parameters["factor_correlations"])
+    return parameters["loadings"]
 
 
 def has_covariance(data: Table | Covariance) -> bool:

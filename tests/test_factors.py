@@ -173,9 +173,7 @@ def test_factor_analysis_equals_rs_factanal(name, n_factors):
         assert result.converged
         np.testing.assert_allclose(result.uniquenesses, uniquenesses, atol=2e-4)
         assert result.chi_square()[:2] == pytest.approx((statistic, dof), abs=0.01)
-    np.testing.assert_allclose(
-        np.abs(result.rotate("varimax").loadings), np.abs(loadings), atol=0.01
-    )
+    np.testing.assert_allclose(result.standardised_loadings, loadings, atol=0.01)
 
 
 def test_promax_recovers_correlated_factors():

@@ -32,6 +32,7 @@ Components = Annotated[int, Option(help="The number of components or factors.")]
 Columns = Annotated[
     str | None, Option(help="Comma-separated columns to use. By default, all measurements.")
 ]
+Rotation = Annotated[str, Option(help="varimax, promax, oblimin or none.")]
 Kind = Annotated[str, Option(help="Of Gaussians: full, tied, diagonal or spherical.")]
 
 
@@ -71,21 +72,31 @@ def gmm(
 
 
 def ppca(
-    file: Rows, components: Components, columns: Columns = None, encoding: Encoding = "utf-8"
+    file: Rows,
+    components: Components,
+    rotation: Rotation = "none",
+    columns: Columns = None,
+    encoding: Encoding = "utf-8",
 ) -> Job:
     """probabilistic PCA"""
     from ppl_models import PPCA
 
-    return Job(PPCA(components), lambda: _table(file, columns, encoding))
+    model = PPCA(components, _rotation(rotation))
+    return Job(model, lambda: _table(file, columns, encoding))
 
 
 def fa(
-    file: Rows, components: Components, columns: Columns = None, encoding: Encoding = "utf-8"
+    file: Rows,
+    components: Components,
+    rotation: Rotation = "varimax",
+    columns: Columns = None,
+    encoding: Encoding = "utf-8",
 ) -> Job:
     """factor analysis"""
     from ppl_models import FactorAnalysis
 
-    return Job(FactorAnalysis(components), lambda: _table(file, columns, encoding))
+    model = FactorAnalysis(components, _rotation(rotation))
+    return Job(model, lambda: _table(file, columns, encoding))
 
 
 def hmm(
@@ -173,6 +184,10 @@ JOBS: dict[str, Any] = {
 
 def names_in(columns: str) -> list[str]:
     return [name.strip() for name in columns.split(",")]
+
+
+def _rotation(name: str) -> str | None:
+    return None if name.lower() == "none" else name.lower()
 
 
 def _corpus(

@@ -15,12 +15,11 @@ _ARROWS = 8
 
 def scree(fit: Any, ax: Any = None) -> Any:
     """Each component's share of the variance. Factor analysis is on the correlation scale."""
-    ax, weights = axes(ax, height=3.4), fit.mean["loadings"].values
-    noise = np.full(len(weights), fit.mean["noise_variance"].values)
+    ax = axes(ax, height=3.4)
     if fit.model.shared_noise:
         shares = fit.explained_variance_ratio.to_numpy()
     else:
-        shares = np.mean(weights**2 / (np.sum(weights**2, axis=1) + noise)[:, None], axis=0)
+        shares = fit.variance_shares.to_numpy()
     ax.bar(range(len(shares)), shares, color=colour(4), label="each")
     ax.plot(
         shares.cumsum(), color="black", marker="o" * (len(shares) <= 30), ms=4, label="cumulative"
@@ -101,13 +100,12 @@ def projection(fit: Any, data: Any = None, groups: Any = None, ax: Any = None) -
     return ax
 
 
-def loadings(fit: Any, rotation: str | None = "varimax", ax: Any = None) -> Any:
-    """Rotated loadings on the correlation scale; or with `rotation=None`, those in `mean`."""
-    table = fit.mean["loadings"].to_pandas() if rotation is None else fit.rotate(rotation).loadings
+def loadings(fit: Any, rotation: str | None = None, ax: Any = None) -> Any:
+    """The fit's loadings on the correlation scale; or what another `rotation` would make them."""
+    table = fit.standardised_loadings if rotation is None else fit.rotate(rotation).loadings
     ax = axes(ax, min(2.6 + 0.55 * table.shape[1], 9), min(1.4 + 0.22 * len(table), 8))
-    return heat_map(
-        ax, table, True, f"{rotation.capitalize()} loadings" if rotation else "Loadings"
-    )
+    frame = rotation or fit.model.rotation or "unrotated"
+    return heat_map(ax, table, True, f"{frame.capitalize()} loadings")
 
 
 def reconstructions(

@@ -1,10 +1,20 @@
 """What a fit of an earlier format needs, so that it gives the answers that it gave."""
 
+from collections.abc import Callable
 from typing import Any
 
-# Options that format 1 did not have, at the values that describe how its fits were made.
+import numpy as np
+
+from inference.results import rotations
+from inference.run import Posterior
+
 _FIXED_GAUSSIAN_PRIOR = {"learn_scale": False, "learn_mean_count": False, "step": 0.0}
-_ABSENT_FROM_FORMAT_1: dict[str, dict[str, Any]] = {"GaussianMixture": _FIXED_GAUSSIAN_PRIOR}
+# Options that format 1 did not have, at the values that describe how its fits were made.
+_ABSENT_FROM_FORMAT_1: dict[str, dict[str, Any]] = {
+    "GaussianMixture": _FIXED_GAUSSIAN_PRIOR,
+    "FactorAnalysis": {"rotation": None},
+    "MatrixCompletion": {"centred": False},
+}
 
 
 def model_options(version: int, model_name: str, saved: dict[str, Any]) -> dict[str, Any]:
@@ -16,3 +26,8 @@ def model_options(version: int, model_name: str, saved: dict[str, Any]) -> dict[
     if saved["emission"] == "gaussian":
         return saved | _FIXED_GAUSSIAN_PRIOR
     return saved | {"mean_count": None}  # it was saved for every emission, and used by one
+
+
+def sign_rule(posterior: Posterior) -> Callable[[np.ndarray], np.ndarray]:
+    """How `rotate` signs a fit's factors. Format 1, which has no frame, went by leading loading."""
+    return rotations.signs_of_sums if "frame" in posterior.states else rotations.signs

@@ -14,11 +14,18 @@ from scipy.sparse.linalg import aslinearoperator
 from inference.algorithm import Algorithm
 from inference.gibbs.recorder import ParameterRecorder
 from inference.results.alignment import procrustes
+from inference.results.factor_fit import FactorFit
 from inference.results.factor_posterior import axes_of, in_data_units
 from inference.starts.given import given_start
 from inference.vem.shards import ShardedFactorRows
 from ppl_models.data.table import Covariance, Table
-from ppl_models.factors import RELEVANCE_RATE, RELEVANCE_SHAPE, FactorModel, has_covariance
+from ppl_models.factors import (
+    RELEVANCE_RATE,
+    RELEVANCE_SHAPE,
+    FactorModel,
+    has_covariance,
+    orthogonal_loadings,
+)
 from ppl_models.maths.factor_step import FactorRows, Loadings, Statistics
 from ppl_models.maths.linear import whiteners
 from ppl_models.maths.subspace import leading_singular
@@ -42,8 +49,12 @@ class FactorProblem(Algorithm):
             "offset": self.mean.shape,
             "loadings": (self.n_features, self.rank),
             "noise_variance": self.mean.shape,
+            "factor_correlations": (self.rank, self.rank),
         }
-        self.given = given_start(self.engine.init, shapes, "loadings")
+        init = self.engine.init
+        if isinstance(init, FactorFit):  # unrotated, since the prior under `ard` prefers that frame
+            init = init._mean_draw
+        self.given = given_start(init, shapes, "loadings")
         if self.given and np.min(self.given.get("noise_variance", 1)) <= 0:
             raise ValueError("init's noise_variance must be positive")
         self.bytes_per_draw = 8 * (self.n_features * (self.rank + 2) + self.rank**2)
@@ -69,7 +80,7 @@ class FactorProblem(Algorithm):
         offset, variance = self.rows.moments()
         noise = np.maximum(variance / 2, 1e-3)
         if self.given is not None:
-            loadings = self.given["loadings"] / self.scale[:, None]
+            loadings = orthogonal_loadings(self.given) / self.scale[:, None]
             offset = (
                 self.given.get("offset", self.mean + offset * self.scale) - self.mean
             ) / self.scale
@@ -123,22 +134,26 @@ class FactorProblem(Algorithm):
         draw = in_data_units(self.model, *state.draw[:2])
         return draw | {"loadings": draw["loadings"] @ rotation, "rotation": rotation}
 
-    def _principal_axes(
-        self, offset: np.ndarray, variance: np.ndarray, noise: np.ndarray, rng: np.random.Generator
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The best loadings for a guess at the noise. Factor analysis varies the guess."""
-        rows, rank = self.rows, self.rank
+    def centred_rows(self, offset: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """X such that XᵀX is about the covariance, with missing cells at their columns' means."""
+        rows = self.rows
         some = rng.permutation(len(rows.incomplete))[:_MOST_ROWS]
         centred = np.vstack([rows.complete - np.outer(rows.ones, offset), rows.incomplete[some]])
         gappy = centred[len(rows.complete) :]
         np.subtract(gappy, offset, out=gappy, where=rows.seen[some])
         gappy *= np.sqrt(len(rows.incomplete) / max(len(some), 1))
-        unit = (
-            np.ones(len(noise))
-            if self.model.shared_noise
-            else np.sqrt(noise * rng.uniform(0.6, 1.4, len(noise)))
-        )
-        centred /= np.sqrt(rows.counts) * unit
+        centred /= np.sqrt(rows.counts)
+        return centred
+
+    def _principal_axes(
+        self, offset: np.ndarray, variance: np.ndarray, noise: np.ndarray, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The best loadings for a guess at the noise. Factor analysis varies the guess."""
+        centred, rank = self.centred_rows(offset, rng), self.rank
+        unit = np.ones(len(noise))
+        if not self.model.shared_noise:
+            unit = np.sqrt(noise * rng.uniform(0.6, 1.4, len(noise)))
+        centred /= unit
         _, singular, vectors = leading_singular(aslinearoperator(centred), rank, rng, most_passes=4)
         values = singular**2
         level = 1.0

@@ -11,6 +11,8 @@ Plain EM crawls when the noise is small. Three things speed it up, and none lowe
   and folds them into μ and W.
 - Anderson acceleration extrapolates from the last few steps. A point that is worse is dropped.
 - A ψ_d that is heading for 0 is tried at a tenth of its value, since EM only nears 0 like 1 / t.
+
+Factor analysis has local optima, so its default start comes from a search among them.
 """
 
 from dataclasses import dataclass, field
@@ -21,6 +23,7 @@ import numpy as np
 from inference.engines import EM, ClosedForm, Engine, VariationalEM
 from inference.results.factor_posterior import in_data_units, point_posterior
 from inference.run import Posterior
+from inference.starts.factor_search import local_optima
 from inference.starts.factors import FactorProblem
 from ppl_models.data.table import Covariance, Table
 from ppl_models.factors import FactorModel
@@ -28,6 +31,8 @@ from ppl_models.maths.factor_step import Loadings, Statistics
 
 _MEMORY = 8
 _SMALL_NOISE = 0.02
+_FEW_FEATURES = 100  # up to here, steps are cheap enough for a search and a tight tolerance
+_FINALISTS, _TRIAL_STEPS = 5, 30  # by then, most climbs are near their optimum
 
 
 def default_engine(model: FactorModel, data: Table | Covariance) -> Engine:
@@ -54,18 +59,14 @@ class MaximumLikelihood(FactorProblem):
 
     @staticmethod
     def defaults(model: FactorModel, data: Table | Covariance) -> dict[str, Any]:
-        small = (
-            data.n_features <= 100 and not model.shared_noise
-        )  # factor analysis has local optima
-        return {
-            "max_iter": 1000,
-            "tol": 1e-10 if data.n_features <= 100 else 1e-6,
-            "restarts": 3 if small else 1,
-        }
+        tol = 1e-10 if data.n_features <= _FEW_FEATURES else 1e-6
+        return {"max_iter": 1000, "tol": tol, "restarts": 1}
 
     def init(self, rng: np.random.Generator) -> State:
-        start = self.start(rng)
-        return State(start, self.rows.e_step(start), path=[start])
+        has_local_optima = not self.model.shared_noise and self.n_features <= _FEW_FEATURES
+        if has_local_optima and self.engine.init is None:
+            return self._state_at(self._best_optimum(rng))
+        return self._state_at(self.start(rng))
 
     def step(self, state: State, rng: np.random.Generator) -> float:
         before, plain = state.loadings, self.m_step(state.statistics)
@@ -125,6 +126,25 @@ class MaximumLikelihood(FactorProblem):
             else None
         )
         return point_posterior(in_data_units(self.model, *state.loadings[:2]), path)
+
+    def _state_at(self, loadings: Loadings) -> State:
+        return State(loadings, self.rows.e_step(loadings), path=[loadings])
+
+    def _best_optimum(self, rng: np.random.Generator) -> Loadings:
+        """The best of the optima that a search of the covariance matrix finds."""
+        offset, _ = self.rows.moments()
+        centred = self.centred_rows(offset, rng)
+        optima = local_optima(centred.T @ centred, self.rank, self.model.noise_floor, rng)
+        starts = [self._floored(np.column_stack([w, offset]), noise) for w, noise in optima]
+        if self.data.complete:
+            return starts[0]
+
+        # With missing cells that matrix is only near the truth, so EM itself judges the best few.
+        states = [self._state_at(start) for start in starts[:_FINALISTS]]
+        for state in states:
+            for _ in range(_TRIAL_STEPS):
+                self.step(state, rng)
+        return max(states, key=lambda state: state.statistics.log_likelihood).loadings
 
     def _at_floor(self, state: State) -> np.ndarray:
         return state.loadings.precisions * self.model.noise_floor > 0.99
