@@ -49,6 +49,9 @@ class MatrixCompletion(Model):
     noise_shape: ν, above 1. The larger it is, the more alike the users' noise is.
     centred: report biases and factors about the typical user and item. With False, they are the
         a, b, u and v of the equations. It changes no prediction.
+    caution: `recommend` ranks by the expected rating less this many of its standard deviations.
+        The highest means among thousands of items belong to those with a few lucky ratings, while
+        2 down is a rating that the posterior is 98% sure of. It changes no prediction either.
     """
 
     rank: int
@@ -61,6 +64,7 @@ class MatrixCompletion(Model):
     noise_level: float = 0.25
     noise_shape: float = 50.0
     centred: bool = True
+    caution: float = 2.0
 
     def model(self, data: Any, marginal: bool = False, batch: Any = None) -> None:
         """The Pyro model. `batch` picks ratings. `marginal` has nothing to sum out."""
@@ -294,6 +298,7 @@ class MatrixCompletion(Model):
             self,
             rank=whole_number("rank", self.rank, 1, 1000),
             centred=flag("centred", self.centred),
+            caution=real_number("caution", self.caution, 0),
             noise_shape=real_number("noise_shape", self.noise_shape, 1.01),
             mean=None if self.mean is None else real_number("mean", self.mean, -np.inf),
             scale=None if self.scale is None else real_number("scale", self.scale, 1e-150),

@@ -59,7 +59,15 @@ def test_ratings_stay_uncentred(released):
     assert_close(result.mean["user_bias"][:2], [-0.064118, -0.00564])
     assert_close(result.mean["user_factors"][0], [0.082952, 0.096241])
     assert_close(result.transform(result.data).iloc[0], [-0.038378, 0.106533])
-    assert_close(result.recommend("u1", 3, caution=0)["mean"], [2.948301, 2.67798, 2.380647])
+
+
+def test_recommendations_still_go_by_their_means(released):
+    result = released("ratings-gibbs")
+    best = result.recommend("u1", 3)
+    assert list(best) == ["mean", "sd", "known"]
+    assert_close(best["mean"], [2.948301, 2.67798, 2.380647])
+    for user in result.data.user_ids:
+        assert result.recommend(user)["mean"].is_monotonic_decreasing
 
 
 def test_topics_keep_their_shares(released):

@@ -26,9 +26,6 @@ from ppl_models.maths.workers import Workers
 _TRANSFORMING_DRAWS = 100, 1000
 _TRANSFORMING_WORK = 2_000_000  # ratings times draws
 _MONITORED = 20  # ratings, and biases on each side
-# The highest means among thousands of items belong to those with a few lucky ratings. Two standard
-# deviations down is a rating that the posterior is 98% sure of.
-_CAUTION = 2.0
 
 
 class CompletionFit(ParameterFit):
@@ -52,19 +49,24 @@ class CompletionFit(ParameterFit):
         """
         return self._predict(users, items, threads).drop(columns="signal_sd")
 
-    def recommend(self, user: Any, n: int = 10, *, caution: float = _CAUTION) -> pd.DataFrame:
+    def recommend(self, user: Any, n: int = 10, *, caution: float | None = None) -> pd.DataFrame:
         """`predict` for the n unrated items that the user is surest to like, best first.
 
         They go by `low`: the expected rating less `caution` of its posterior standard deviations,
-        which leave out the rating noise. With a `caution` of 0 they go by `mean`.
+        which leave out the rating noise. `caution` is the model's by default. If it is 0 they go
+        by `mean`, and there is no `low`.
         """
+        caution = self.model.caution if caution is None else real_number("caution", caution, 0)
         row = places_of("user", [user], self.data.user_ids)[0]
         items = self.data.item_ids.delete(
             [*self.data.columns[self.data.rows == row], *np.flatnonzero(~self._rated[1])]
         )
         table = self._predict([user], items, None).droplevel("user")
-        table["low"] = table["mean"] - real_number("caution", caution, 0) * table.pop("signal_sd")
-        return table.sort_values("low", ascending=False, kind="stable").head(whole_number("n", n))
+        low = table["mean"] - caution * table.pop("signal_sd")
+        if caution > 0:
+            table["low"] = low
+        best_first = np.argsort(-low.to_numpy(), kind="stable")
+        return table.iloc[best_first[: whole_number("n", n)]]
 
     def draws(self, n: int = 100) -> list[Draw]:
         """Up to n draws of the parameters, evenly from all chains, in the frame of `mean`."""

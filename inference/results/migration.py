@@ -13,7 +13,7 @@ _FIXED_GAUSSIAN_PRIOR = {"learn_scale": False, "learn_mean_count": False, "step"
 _ABSENT_FROM_FORMAT_1: dict[str, dict[str, Any]] = {
     "GaussianMixture": _FIXED_GAUSSIAN_PRIOR,
     "FactorAnalysis": {"rotation": None},
-    "MatrixCompletion": {"centred": False},
+    "MatrixCompletion": {"centred": False, "caution": 0.0},
 }
 
 
