@@ -39,3 +39,13 @@ def test_every_seed_reaches_the_best_known_optimum(n_factors, best):
         result = quiet_fit(FactorAnalysis(n_factors), rows, seed=seed)
         assert result.converged
         assert result.log_likelihood / len(rows) == pytest.approx(best, abs=1e-3)
+
+
+@pytest.mark.parametrize(("n_factors", "best"), [(3, 10084.35), (4, 11400.2)])
+def test_every_seed_reaches_the_best_known_bound(n_factors, best):
+    """It is the best of 30 runs from random starts. The principal axes end hundreds below it."""
+    rows = load_breast_cancer().data
+    for seed in range(2):
+        result = quiet_fit(FactorAnalysis(n_factors, ard=True), rows, seed=seed)
+        assert result.converged
+        assert result.history["objective"].iloc[-1] == pytest.approx(best, abs=0.05)

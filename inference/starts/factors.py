@@ -16,6 +16,7 @@ from inference.gibbs.recorder import ParameterRecorder
 from inference.results.alignment import procrustes
 from inference.results.factor_fit import FactorFit
 from inference.results.factor_posterior import axes_of, in_data_units
+from inference.starts.factor_search import local_optima
 from inference.starts.given import given_start
 from inference.vem.shards import ShardedFactorRows
 from ppl_models.data.table import Covariance, Table
@@ -30,6 +31,7 @@ from ppl_models.maths.factor_step import FactorRows, Loadings, Statistics
 from ppl_models.maths.linear import whiteners
 from ppl_models.maths.subspace import leading_singular
 
+FEW_FEATURES = 100  # up to here, steps are cheap enough for a search and a tight tolerance
 _MOST_ROWS = 2000
 
 
@@ -97,6 +99,19 @@ class FactorProblem(Algorithm):
             loadings, noise = self._principal_axes(offset, variance, noise, rng)
         noise = np.full(shape[0], noise.mean() if model.shared_noise else noise)
         return Loadings.at(np.column_stack([loadings, offset]), 1 / noise.clip(model.noise_floor))
+
+    @property
+    def searches(self) -> bool:
+        """Whether an optimiser looks among local optima for its start. PPCA has only one."""
+        is_default = self.engine.init is None
+        return is_default and not self.model.shared_noise and self.n_features <= FEW_FEATURES
+
+    def likelihood_optima(self, noise_floor: float, rng: np.random.Generator) -> list[Loadings]:
+        """The optima that a search of the covariance matrix finds, the best first."""
+        offset, _ = self.rows.moments()
+        centred = self.centred_rows(offset, rng)
+        optima = local_optima(centred.T @ centred, self.rank, noise_floor, rng)
+        return [Loadings.at(np.column_stack([w, offset]), 1 / noise) for w, noise in optima]
 
     def row_posterior(
         self, statistics: Statistics, precisions: np.ndarray, relevance: np.ndarray

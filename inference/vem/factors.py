@@ -5,6 +5,8 @@ Gibbs conditional, with expectations in place of draws; a row of W is joint with
 
 W and z trade scale and rotation along a ridge that these updates climb slowly. So each iteration
 also applies the linear map z → R⁻¹ z, W → W R that raises the bound most (Luttinen and Ilin, 2010).
+
+The bound of factor analysis has local optima, so its default start is the best of several.
 """
 
 from dataclasses import dataclass
@@ -15,11 +17,14 @@ from scipy.special import digamma
 
 from inference.results.factor_posterior import variational_posterior
 from inference.run import Posterior
-from inference.starts.factors import FactorProblem
+from inference.starts.factors import FEW_FEATURES, FactorProblem
 from ppl_models.data.table import Covariance, Table
 from ppl_models.factors import RELEVANCE_RATE, RELEVANCE_SHAPE, FactorModel
 from ppl_models.maths.factor_step import Loadings, Statistics
 from ppl_models.maths.gamma import gamma_divergence
+
+_FINALISTS, _TRIAL_STEPS = 8, 40  # by then, most climbs are near their optimum
+_LEAST_NOISE = 0.01  # of a start; the prior keeps the noise from 0, and steps near 0 are slow
 
 
 @dataclass
@@ -36,11 +41,13 @@ class MeanField(FactorProblem):
 
     @staticmethod
     def defaults(model: FactorModel, data: Table | Covariance) -> dict[str, Any]:
-        return {"max_iter": 2000, "tol": 1e-7 if data.n_features <= 100 else 1e-5, "restarts": 1}
+        tol = 1e-7 if data.n_features <= FEW_FEATURES else 1e-5
+        return {"max_iter": 2000, "tol": tol, "restarts": 1}
 
     def init(self, rng: np.random.Generator) -> State:
-        start = self.start(rng)
-        return State(start, self.rows.e_step(start), np.full(self.rank, self.model.loading_sd**-2))
+        if self.searches:
+            return self._best_trial(rng)
+        return self._state_at(self.start(rng))
 
     def step(self, state: State, rng: np.random.Generator) -> float:
         model = self.model
@@ -80,6 +87,17 @@ class MeanField(FactorProblem):
 
     def posterior(self, state: State) -> Posterior:
         return variational_posterior(self.model, state.loadings.weights, state.roots, *state.noise)
+
+    def _state_at(self, start: Loadings) -> State:
+        return State(start, self.rows.e_step(start), np.full(self.rank, self.model.loading_sd**-2))
+
+    def _best_trial(self, rng: np.random.Generator) -> State:
+        """The priors can reorder the likelihood's optima, so the bound judges the best few."""
+        starts = [self.start(rng), *self.likelihood_optima(_LEAST_NOISE, rng)[:_FINALISTS]]
+        states = [self._state_at(start) for start in starts]
+        for _ in range(_TRIAL_STEPS):
+            bounds = [self.step(state, rng) for state in states]
+        return states[np.argmax(bounds)]
 
     def _best_map(self, zz: np.ndarray, ww: np.ndarray) -> np.ndarray:
         """R whitens z and makes E[WᵀW] diagonal; each axis then has a scale g to solve for."""

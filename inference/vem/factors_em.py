@@ -23,15 +23,13 @@ import numpy as np
 from inference.engines import EM, ClosedForm, Engine, VariationalEM
 from inference.results.factor_posterior import in_data_units, point_posterior
 from inference.run import Posterior
-from inference.starts.factor_search import local_optima
-from inference.starts.factors import FactorProblem
+from inference.starts.factors import FEW_FEATURES, FactorProblem
 from ppl_models.data.table import Covariance, Table
 from ppl_models.factors import FactorModel
 from ppl_models.maths.factor_step import Loadings, Statistics
 
 _MEMORY = 8
 _SMALL_NOISE = 0.02
-_FEW_FEATURES = 100  # up to here, steps are cheap enough for a search and a tight tolerance
 _FINALISTS, _TRIAL_STEPS = 5, 30  # by then, most climbs are near their optimum
 
 
@@ -59,12 +57,11 @@ class MaximumLikelihood(FactorProblem):
 
     @staticmethod
     def defaults(model: FactorModel, data: Table | Covariance) -> dict[str, Any]:
-        tol = 1e-10 if data.n_features <= _FEW_FEATURES else 1e-6
+        tol = 1e-10 if data.n_features <= FEW_FEATURES else 1e-6
         return {"max_iter": 1000, "tol": tol, "restarts": 1}
 
     def init(self, rng: np.random.Generator) -> State:
-        has_local_optima = not self.model.shared_noise and self.n_features <= _FEW_FEATURES
-        if has_local_optima and self.engine.init is None:
+        if self.searches:
             return self._state_at(self._best_optimum(rng))
         return self._state_at(self.start(rng))
 
@@ -132,10 +129,7 @@ class MaximumLikelihood(FactorProblem):
 
     def _best_optimum(self, rng: np.random.Generator) -> Loadings:
         """The best of the optima that a search of the covariance matrix finds."""
-        offset, _ = self.rows.moments()
-        centred = self.centred_rows(offset, rng)
-        optima = local_optima(centred.T @ centred, self.rank, self.model.noise_floor, rng)
-        starts = [self._floored(np.column_stack([w, offset]), noise) for w, noise in optima]
+        starts = self.likelihood_optima(self.model.noise_floor, rng)
         if self.data.complete:
             return starts[0]
 
