@@ -42,6 +42,9 @@ _UNITS = 2.0**15
 _MOST_LEFT_OUT = 4
 _PILOT_SWEEPS = 200
 _SMOOTH_PASSES = 70
+# Nats a token. Topics cross plateaus on which a pass gains ten times this while their shares still
+# have many standard errors to move.
+_SETTLED_TOPICS = 5e-6
 MANY_TOPICS = 128
 _DEFAULT_MEMORY = 4 * 2**30
 
@@ -137,9 +140,10 @@ def _chance_of_zero(cell: Cell, r: np.ndarray, zero_dk: np.ndarray, zero_wk: np.
 class CollapsedVariational(Problem):
     @staticmethod
     def defaults(model: LDA, corpus: Corpus) -> dict[str, Any]:
-        # Passes are cheap and go on improving predictions, which counts for less with many topics.
-        tol = default_tolerance(corpus) / (1 if model.n_topics > MANY_TOPICS else 20)
-        return {"max_iter": 500, "tol": tol, "restarts": 1}
+        tol = default_tolerance(corpus)
+        if model.n_topics <= MANY_TOPICS:  # passes are cheap, and go on improving predictions
+            tol = min(tol / 20, _SETTLED_TOPICS)
+        return {"max_iter": 1000, "tol": tol, "restarts": 1}
 
     @staticmethod
     def extra_bytes(model: LDA, corpus: Corpus) -> float:
