@@ -24,13 +24,15 @@ from inference.engines import EM, ClosedForm, Engine, VariationalEM
 from inference.results.factor_posterior import in_data_units, point_posterior
 from inference.run import Posterior
 from inference.starts.factors import FEW_FEATURES, FactorProblem
+from inference.vem.driver import has_settled
 from ppl_models.data.table import Covariance, Table
 from ppl_models.factors import FactorModel
 from ppl_models.maths.factor_step import Loadings, Statistics
 
 _MEMORY = 8
 _SMALL_NOISE = 0.02
-_FINALISTS, _TRIAL_STEPS = 5, 30  # by then, most climbs are near their optimum
+_FINALISTS, _MOST_TRIAL_STEPS = 5, 200
+_TRIAL_TOLERANCE = 1e-7  # nats a row; a climb that is judged sooner may yet overtake the others
 
 
 def default_engine(model: FactorModel, data: Table | Covariance) -> Engine:
@@ -136,9 +138,15 @@ class MaximumLikelihood(FactorProblem):
         # With missing cells that matrix is only near the truth, so EM itself judges the best few.
         states = [self._state_at(start) for start in starts[:_FINALISTS]]
         for state in states:
-            for _ in range(_TRIAL_STEPS):
-                self.step(state, rng)
+            self._climb(state, rng)
         return max(states, key=lambda state: state.statistics.log_likelihood).loadings
+
+    def _climb(self, state: State, rng: np.random.Generator) -> None:
+        objectives = []
+        for _ in range(_MOST_TRIAL_STEPS):
+            objectives.append(self.step(state, rng))
+            if has_settled(objectives, _TRIAL_TOLERANCE * self.n_observations):
+                return
 
     def _at_floor(self, state: State) -> np.ndarray:
         return state.loadings.precisions * self.model.noise_floor > 0.99
