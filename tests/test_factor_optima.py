@@ -49,3 +49,15 @@ def test_every_seed_reaches_the_best_known_bound(n_factors, best):
         result = quiet_fit(FactorAnalysis(n_factors, ard=True), rows, seed=seed)
         assert result.converged
         assert result.history["objective"].iloc[-1] == pytest.approx(best, abs=0.05)
+
+
+@pytest.mark.parametrize("mask_seed", [2, 3])
+def test_missing_cells_do_not_hide_the_best_optimum(mask_seed):
+    """No seed ends below the optimum that is reached from the fit to the whole table."""
+    rows = load_breast_cancer().data[:200, :20]
+    gappy = np.where(np.random.default_rng(mask_seed).random(rows.shape) < 0.1, np.nan, rows)
+    model = FactorAnalysis(5)
+    informed = quiet_fit(model, gappy, EM(init=quiet_fit(model, rows))).log_likelihood
+    found = [quiet_fit(model, gappy, seed=seed).log_likelihood for seed in range(2)]
+    assert min(found) > informed - 0.01
+    assert np.ptp(found) < 0.01

@@ -27,7 +27,7 @@ from ppl_models.factors import (
     has_covariance,
     orthogonal_loadings,
 )
-from ppl_models.maths.factor_step import FactorRows, Loadings, Statistics
+from ppl_models.maths.factor_step import FactorRows, Loadings, Statistics, factor_posterior
 from ppl_models.maths.linear import whiteners
 from ppl_models.maths.subspace import leading_singular
 
@@ -106,11 +106,20 @@ class FactorProblem(Algorithm):
         is_default = self.engine.init is None
         return is_default and not self.model.shared_noise and self.n_features <= FEW_FEATURES
 
-    def likelihood_optima(self, noise_floor: float, rng: np.random.Generator) -> list[Loadings]:
-        """The optima that a search of the covariance matrix finds, the best first."""
-        offset, _ = self.rows.moments()
-        centred = self.centred_rows(offset, rng)
-        optima = local_optima(centred.T @ centred, self.rank, noise_floor, rng)
+    def likelihood_optima(
+        self, noise_floor: float, rng: np.random.Generator, guess: Loadings | None = None
+    ) -> list[Loadings]:
+        """The optima that a search of the covariance matrix finds, the best first.
+
+        Missing cells are as `guess` expects them, or else at their columns' means.
+        """
+        if guess is None:
+            offset, _ = self.rows.moments()
+            centred = self.centred_rows(offset, rng)
+            covariance = centred.T @ centred
+        else:
+            offset, covariance = guess.weights[:, -1], self._expected_covariance(guess, rng)
+        optima = local_optima(covariance, self.rank, noise_floor, rng)
         return [Loadings.at(np.column_stack([w, offset]), 1 / noise) for w, noise in optima]
 
     def row_posterior(
@@ -159,6 +168,19 @@ class FactorProblem(Algorithm):
         gappy *= np.sqrt(len(rows.incomplete) / max(len(some), 1))
         centred /= np.sqrt(rows.counts)
         return centred
+
+    def _expected_covariance(self, guess: Loadings, rng: np.random.Generator) -> np.ndarray:
+        """E[(x - μ)(x - μ)ᵀ] over the rows, given their observed cells."""
+        rows, w, offset = self.rows, guess.weights[:, :-1], guess.weights[:, -1]
+        some = rng.permutation(len(rows.incomplete))[:_MOST_ROWS]
+        x, seen = rows.incomplete[some], rows.seen[some]
+        z = factor_posterior(x, np.ones(len(x)), seen.astype(np.float64), guess)
+        filled = np.where(seen, x - offset, z.means @ w.T)
+        spread = ((z.roots @ w.T) * ~seen[:, None]).reshape(-1, self.n_features)
+        noise = np.diag((~seen).sum(axis=0) / guess.precisions)
+        gappy = (filled.T @ filled + spread.T @ spread + noise) * len(rows.incomplete) / len(x)
+        complete = rows.complete - np.outer(rows.ones, offset)
+        return (complete.T @ complete + gappy) / rows.n_rows
 
     def _principal_axes(
         self, offset: np.ndarray, variance: np.ndarray, noise: np.ndarray, rng: np.random.Generator

@@ -136,7 +136,13 @@ class MaximumLikelihood(FactorProblem):
             return starts[0]
 
         # With missing cells that matrix is only near the truth, so EM itself judges the best few.
-        states = [self._state_at(start) for start in starts[:_FINALISTS]]
+        # The winner fills the cells in better, and a second search can then see other optima.
+        winner = self._best_climb(starts[:_FINALISTS], rng)
+        starts = self.likelihood_optima(self.model.noise_floor, rng, winner)
+        return self._best_climb([winner, *starts[:_FINALISTS]], rng)
+
+    def _best_climb(self, starts: list[Loadings], rng: np.random.Generator) -> Loadings:
+        states = [self._state_at(start) for start in starts]
         for state in states:
             self._climb(state, rng)
         return max(states, key=lambda state: state.statistics.log_likelihood).loadings
