@@ -4,14 +4,13 @@ import json
 
 import numpy as np
 import pandas as pd
+import pyLDAvis
 import pytest
 from scipy.spatial.distance import pdist
 
 from inference import plots
 from ppl_models import LDA
 from tests.support import quiet_fit
-
-pyLDAvis = pytest.importorskip("pyLDAvis")
 
 
 def page_data(result):

@@ -7,7 +7,7 @@ from sklearn.datasets import load_wine
 
 from inference import EM, select
 from inference.sklearn import GaussianMixture as Estimator
-from ppl_models import HMM, GaussianMixture
+from ppl_models import HMM, PPCA, GaussianMixture
 from ppl_models.data import examples
 from tests.support import quiet_fit
 from tests.tables import clusters
@@ -55,6 +55,12 @@ def test_collinear_columns_have_no_bic_under_any_engine():
     rows = clusters() @ [[1, 0, 1], [0, 1, 1], [0, 0, 0]]
     assert np.isnan(quiet_fit(GaussianMixture(2), rows).bic)
     assert np.isnan(Estimator(2, engine=EM(), random_state=0).fit(rows).bic(rows))
+
+
+def test_ppca_with_no_noise_left_has_no_bic():
+    rows = clusters() @ [[1, 0, 1], [0, 1, 1], [0, 0, 0]]
+    assert np.isnan(quiet_fit(PPCA(2), rows).bic)
+    assert np.isfinite(quiet_fit(PPCA(1), rows).bic)
 
 
 def test_a_constant_column_leaves_the_differences_in_bic_as_they_were():

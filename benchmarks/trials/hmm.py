@@ -1,12 +1,12 @@
 """The HMM with its defaults on real series, beside hmmlearn.
 
 `score` is the log density of a step in the last quarter, after a fit to the rest. `likelihood` is
-that of `EM` on the whole series, and the peer's is the best of ten seeds. A verdict is "ok" if all
-of these hold.
+that of `EM` on the whole series, and the peer's fits are the best of ten seeds. A verdict is "ok"
+if all of these hold.
 
 - The fit converges, and two other seeds find the same states.
 - `EM` is within a nat of the peer's best likelihood, or above it.
-- It predicts the last quarter no worse than the peer's first seed, by two paired errors and 0.05
+- It predicts the last quarter no worse than the peer, by two paired errors and 0.05
   nats a step. Averaging over a posterior costs a little wherever the point estimate was lucky.
 """
 
@@ -53,7 +53,12 @@ def trials():
         yield {"data": name, **judge(steps, HMM(n_states, emission))}
 
 
-def peer_fit(model, steps, seed):
+def peer_fit(model, steps):
+    fits = [one_peer_fit(model, steps, seed) for seed in range(10)]
+    return max(fits, key=lambda peer: peer.score(steps))
+
+
+def one_peer_fit(model, steps, seed):
     options = {"n_iter": 500, "tol": 1e-3, "random_state": seed}
     if model.emission == "poisson":
         return hmm.PoissonHMM(model.n_states, **options).fit(steps)
@@ -65,11 +70,11 @@ def judge(steps, model):
     path = result.viterbi(steps)
     repeatability = min(adjusted_rand_score(path, other.viterbi(steps)) for other in others)
     likelihood = fit(model, steps, EM(), seed=0, progress=False).log_likelihood
-    peer_likelihood = max(peer_fit(model, steps, seed).score(steps) for seed in range(10))
+    peer_likelihood = peer_fit(model, steps).score(steps)
 
     cut = 3 * len(steps) // 4
     ends = np.unique(np.linspace(cut, len(steps), MOST_PAIRED_BLOCKS + 1).astype(int))
-    earlier, peer = fit(model, steps[:cut], seed=0, progress=False), peer_fit(model, steps[:cut], 0)
+    earlier, peer = fit(model, steps[:cut], seed=0, progress=False), peer_fit(model, steps[:cut])
     by_step = earlier.log_density(steps[cut:], given=steps[:cut]).to_numpy()
     ours = np.add.reduceat(by_step, ends[:-1] - cut)
     theirs = np.diff([peer.score(steps[:end]) for end in ends])

@@ -5,8 +5,9 @@ density of a held-out row. Known groups need not be the best Gaussians, so agree
 not judged. A verdict is "ok" if all of these hold.
 
 - The fit converges, and two other seeds find the same clusters.
-- It predicts held-out rows no worse than scikit-learn, by two paired errors.
 - No cluster's spread in a column is under half of the column's step.
+- It predicts held-out rows no worse than scikit-learn, by two paired errors. This is not asked
+  where the peer has such a cluster, since its density there is no probability.
 """
 
 import numpy as np
@@ -42,6 +43,11 @@ def trials():
         yield {"data": name, **judge(table, whole.loc[table.index, group])}
 
 
+def rests_on_ties(covariances, table):
+    least_steps = np.array([np.diff(np.unique(table[column])).min() for column in table])
+    return bool((np.sqrt(np.einsum("kii->ki", covariances)) < least_steps / 2).any())
+
+
 def judge(table, groups):
     model = GaussianMixture(groups.nunique())
     peer = mixture.GaussianMixture(groups.nunique(), random_state=0)
@@ -55,23 +61,24 @@ def judge(table, groups):
         ours[test] = fit(model, part, seed=0, progress=False).log_density(held_out)
         theirs[test] = peer.fit(part).score_samples(held_out)
 
-    spreads = np.sqrt(np.einsum("kii->ki", result.mean["covariances"].values))
-    least_steps = [np.diff(np.unique(table[column])).min() for column in table]
+    peer_clusters = peer.fit_predict(table)
+    peer_rests_on_ties = rests_on_ties(peer.covariances_, table)
     faults = []
     if not result.converged:
         faults.append("did not converge")
     if repeatability < SAME_CLUSTERS:
         faults.append("another seed gives other clusters")
-    if np.mean(ours - theirs) < -2 * stats.sem(ours - theirs):
+    if np.mean(ours - theirs) < -2 * stats.sem(ours - theirs) and not peer_rests_on_ties:
         faults.append("predicts worse than the peer")
-    if (spreads < np.array(least_steps) / 2).any():
+    if rests_on_ties(result.mean["covariances"].values, table):
         faults.append("a cluster is one value of a column")
     return {
         "groups": groups.nunique(),
         "selected": select(model, table, n_components=range(1, 6), seed=0, progress=False).size,
         "agreement": adjusted_rand_score(groups, clusters),
-        "peer agreement": adjusted_rand_score(groups, peer.fit_predict(table)),
+        "peer agreement": adjusted_rand_score(groups, peer_clusters),
         "score": ours.mean(),
         "peer score": theirs.mean(),
+        "peer rests on ties": peer_rests_on_ties,
         "verdict": "; ".join(faults) or "ok",
     }

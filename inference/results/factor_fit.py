@@ -209,6 +209,12 @@ class FactorFit(TableFit):
         return self._mean_draw["loadings"]
 
     @property
+    def _at_noise_floor(self) -> np.ndarray:
+        """For each feature, whether its noise variance is the least that EM allows."""
+        floor = self.model.noise_floor * np.square(np.array(self.model.scale))
+        return np.asarray(self._noise < 1.02 * floor)
+
+    @property
     def _noise(self) -> np.ndarray:
         return np.full(len(self._loadings), self._mean_draw["noise_variance"])
 

@@ -67,6 +67,10 @@ class PPCAFit(FactorFit):
         text = f"{title}\n{axes}\n\nVariance explained: {shares}. {noise}"
         return text + self._correlations_text()
 
+    @property
+    def _is_collapsed(self) -> bool:
+        return bool(self._at_noise_floor.all())
+
 
 class ChiSquare(NamedTuple):
     statistic: float
@@ -80,8 +84,7 @@ class FactorAnalysisFit(FactorFit):
     @property
     def heywood_cases(self) -> list[Any]:
         """Features whose noise variance is at EM's floor: the factors explain them wholly."""
-        floor = self.model.noise_floor * np.square(np.array(self.model.scale))
-        return list(self.data.columns[self._noise < 1.02 * floor].tolist())
+        return list(self.data.columns[self._at_noise_floor].tolist())
 
     def chi_square(self) -> ChiSquare:
         """The likelihood-ratio test that the factors suffice, with Bartlett's correction.
