@@ -178,7 +178,7 @@ class _CompileNotice(event.Listener):
         self.show = show
 
     def on_start(self, _: Any) -> None:
-        if self.show and not _CompileNotice.shown:
+        if self.show and sys.stderr is not None and not _CompileNotice.shown:
             _CompileNotice.shown = True
             tqdm.write("Compiling kernels; later runs load them from disk.", file=sys.stderr)
 
@@ -219,7 +219,8 @@ class Run:
 
 def progress_bar(label: str, total: int, show: bool, row: int = 0, done: int = 0) -> tqdm:
     """A progress bar on standard error. Quick runs never show it."""
-    terminal = sys.stderr.isatty()  # logs and notebooks cannot move between rows
+    show = show and sys.stderr is not None  # a program with no console has none
+    terminal = show and sys.stderr.isatty()  # logs and notebooks cannot move between rows
     return tqdm(
         desc=label,
         total=total,

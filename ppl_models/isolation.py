@@ -2,34 +2,67 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import pyro
 import torch
 
+from ppl_models.maths.library_threads import limits_lifted
+
 _LOCK = threading.RLock()  # Pyro's handler stack and parameter store belong to the whole process
 
 
 class _Weights(pyro.poutine.messenger.Messenger):
-    """A `pyro.module` keeps its weights outside the store, and reads them from there."""
+    """Gives each param in `values` that value, and on leaving puts every param back.
+
+    Pyro trains the very tensor that it is given, which may be a weight of the caller's module.
+    """
 
     def __init__(self, values: dict[str, torch.Tensor]) -> None:
         self.values = values
-        self.before: dict[torch.Tensor, torch.Tensor] = {}
+        self.before: dict[torch.Tensor, tuple[torch.Tensor, Any]] = {}
 
-    def _pyro_param(self, site: Any) -> None:
-        for weight in (x for x in site["args"] if isinstance(x, torch.nn.Parameter)):
-            if weight not in self.before:
-                self.before[weight] = weight.detach().clone()
-                if "$$$" in site["name"] and site["name"] in self.values:
-                    weight.data.copy_(self.values[site["name"]])
+    def _pyro_post_param(self, site: Any) -> None:
+        weight = site["value"].unconstrained()
+        if weight not in self.before:
+            self.before[weight] = weight.detach().clone(), weight.grad
+            weight.grad = None
+        if site["name"] not in self.values:
+            return
+        if site["value"] is not weight:  # it has a constraint
+            site["value"] = self.values[site["name"]]
+        else:  # a module reads its own tensor, whatever this statement returns
+            weight.data.copy_(self.values[site["name"]])
 
     def __exit__(self, *exception: Any) -> None:
-        for weight, value in self.before.items():
+        for weight, (value, gradient) in self.before.items():
             weight.data.copy_(value)
-            weight.grad = None
+            weight.grad = gradient
         super().__exit__(*exception)
+
+
+def validation(is_on: bool) -> AbstractContextManager[None]:
+    """Pyro's and torch's checks. `pyro.validation_enabled` would not put torch's own flag back."""
+    return pyro.settings.context(
+        validate_distributions_pyro=is_on,
+        validate_distributions_torch=is_on,
+        validate_infer=is_on,
+        validate_poutine=is_on,
+    )
+
+
+@contextmanager
+def _torch_threads(threads: int) -> Iterator[None]:
+    """Torch reads its count from OpenMP, so under a limit it would report that limit."""
+    with limits_lifted():
+        before = torch.get_num_threads()
+    try:
+        torch.set_num_threads(threads)
+        yield
+    finally:
+        with limits_lifted():
+            torch.set_num_threads(before)
 
 
 @contextmanager
@@ -39,27 +72,24 @@ def isolated_pyro(
     weights: dict[str, torch.Tensor] | None = None,
     device: torch.device | None = None,
 ) -> Iterator[None]:
-    """An empty parameter store, a seeded generator, a thread count, and `weights` for modules.
+    """An empty parameter store, a seeded generator, a thread count, and `weights` for params.
 
-    All are undone on leaving.
+    Modules keep their params in that store, and validation is off. All is undone on leaving.
     """
     gpus = [device] if device is not None and device.type == "cuda" else []
     with (
         _LOCK,
+        pyro.settings.context(module_local_params=False),
         pyro.get_param_store().scope(),
         pyro.poutine.block(),
         _Weights(weights or {}),
-        pyro.validation_enabled(False),
+        validation(False),
         torch.random.fork_rng(devices=gpus),
         torch.enable_grad(),
+        _torch_threads(threads),
     ):
-        before = torch.get_num_threads()
-        torch.set_num_threads(threads)
         torch.default_generator.manual_seed(seed)
         for gpu in gpus:
             with torch.cuda.device(gpu):
                 torch.cuda.manual_seed(seed)
-        try:
-            yield
-        finally:
-            torch.set_num_threads(before)
+        yield

@@ -47,14 +47,14 @@ class Tensors:
 
     def on(self, device: str) -> "Tensors":
         moved = Tensors(
-            {key: x.to(device) if _has_rows(x) else x for key, x in self.arrays.items()}
+            {key: x.to(device) if torch.is_tensor(x) else x for key, x in self.arrays.items()}
         )
         moved.cache.update(self.cache)
         return moved
 
     def select(self, rows: Any) -> "Tensors":
         """The rows at these positions, or under this mask."""
-        rows = torch.as_tensor(np.arange(len(self))[rows])
+        rows = torch.as_tensor(np.arange(len(self))[rows], device="cpu")  # indexes any device
         return Tensors({key: x[rows] if _has_rows(x) else x for key, x in self.arrays.items()})
 
     def split(self, test: float = 0.1, seed: int | None = None) -> tuple["Tensors", "Tensors"]:
@@ -68,9 +68,12 @@ def _has_rows(value: Any) -> bool:
 
 
 def _tensor(key: Any, values: Any) -> torch.Tensor:
-    """Floats get torch's default type, which the model's own constants have."""
+    """A copy on the CPU, from where an engine moves it to its device.
+
+    An array's floats get torch's default type, which the model's own constants have.
+    """
     if isinstance(values, torch.Tensor):
-        return values
+        return values.detach().cpu().clone()
     try:
         tensor = torch.tensor(np.ascontiguousarray(values))
     except (TypeError, ValueError):

@@ -20,9 +20,13 @@ def _libraries(n_modules: int) -> ThreadpoolController:
     return ThreadpoolController()
 
 
-def _apply() -> None:
+def _lift() -> None:
     while _RESTORERS:
         _RESTORERS.pop().restore_original_limits()
+
+
+def _apply() -> None:
+    _lift()
     if _LIMITS:
         libraries = _libraries(len(modules))
         limits = {own.prefix: min(own.num_threads, *_LIMITS) for own in libraries.lib_controllers}
@@ -32,14 +36,25 @@ def _apply() -> None:
 @contextmanager
 def library_threads(most: int) -> Iterator[None]:
     """Where blocks overlap the lowest limit holds, and the last to leave restores the caller's."""
-    with _LOCK:
-        _LIMITS.append(most)
-        _apply()
     try:
+        with _LOCK:
+            _LIMITS.append(most)
+            _apply()
         yield
     finally:
         with _LOCK:
             _LIMITS.remove(most)
+            _apply()
+
+
+@contextmanager
+def limits_lifted() -> Iterator[None]:
+    """For a moment, the caller's own thread counts, so that they can be read or put back."""
+    with _LOCK:
+        _lift()
+        try:
+            yield
+        finally:
             _apply()
 
 
