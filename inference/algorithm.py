@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from pkgutil import resolve_name
 from typing import Any, ClassVar
 
 import numpy as np
 
+from inference import registry
 from inference.batches import minibatches
 from inference.interruption import CutShort, Interruption
 from ppl_models.maths.workers import Workers
@@ -18,6 +20,8 @@ class Algorithm:
     takes_shards: ClassVar[bool] = False
     converges_linearly: ClassVar[bool] = False  # whether an optimiser's gains to come can be summed
     uses_workers: ClassVar[bool] = False  # whether its threads are `workers`, and not those of BLAS
+    # Whether all that it knows of the model comes from running `model` and `guide`.
+    runs_programs: ClassVar[bool] = False
 
     model: Any  # resolved
     data: Any
@@ -64,3 +68,22 @@ class Algorithm:
     def caveat(self, state: Any) -> str | None:
         """What is wrong with an optimiser's result. Restarts prefer those with none."""
         return None
+
+
+class DerivedForParent(Algorithm):
+    """Stands in for an algorithm whose equations hold for a model's class, and not its subclass."""
+
+    def __post_init__(self) -> None:
+        raise ValueError(f"{self.engine.name} cannot fit this: {self.refusal(self.model, None)}")
+
+    @staticmethod
+    def refusal(model: Any, data: Any) -> str | None:
+        choices = [
+            f"{engine}()"
+            for engine, path in registry.entry(model).algorithms.items()
+            if resolve_name(path).runs_programs
+        ]
+        return (
+            f"it was derived for {registry.name(model)}, and {type(model).__name__} has a model or "
+            f"a guide of its own. Use {' or '.join([*choices, 'a PyroModel'])}"
+        )

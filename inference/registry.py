@@ -101,21 +101,31 @@ register(
 register(
     "ppl_models.custom:PyroModel",
     fit="inference.results.custom:PyroFit",
-    default="NUTS",
-    SVI="inference.svi.custom:CustomSites",
-    NUTS="inference.svi.custom:CustomSites",
+    default="inference.svi.custom:default_engine",
+    SVI="inference.svi.custom:CustomGuide",
+    NUTS="inference.exact.custom:CustomSites",
 )
 
 
-def name(model: Any) -> str:
+def parent(model: Any) -> Any:
+    """The registered class that the model is an instance of."""
     for kind in type(model).__mro__:
         own = MODELS.get(kind.__name__)
         if own and own.model == f"{kind.__module__}:{kind.__name__}":
-            return kind.__name__
+            return kind
     raise TypeError(
         f"Expected a model such as LDA(n_topics=20), not {model!r:.60}. The models are "
         + ", ".join(MODELS)
     )
+
+
+def name(model: Any) -> str:
+    return str(parent(model).__name__)
+
+
+def overrides(model: Any, method: str) -> bool:
+    """Whether the model is of a subclass that has replaced this method of the registered class."""
+    return getattr(type(model), method) is not getattr(parent(model), method)
 
 
 def entry(model: Any) -> Entry:
@@ -129,10 +139,15 @@ def algorithm(model: Any, engine: Any) -> Any:
     if not isinstance(engine, inference.Engine):
         raise TypeError(f"Expected an engine, not {engine!r:.60}. {choices}")
     if engine.name == "CustomGibbs" and "Gibbs" in algorithms:
-        return resolve_name("inference.gibbs.custom:UserSweep")
-    if engine.name not in algorithms:
+        found = resolve_name("inference.gibbs.custom:UserSweep")
+    elif engine.name in algorithms:
+        found = resolve_name(algorithms[engine.name])
+    else:
         raise ValueError(f"{engine.name} cannot fit {name(model)}. {choices}")
-    return resolve_name(algorithms[engine.name])
+    is_changed = overrides(model, "model") or (engine.name == "SVI" and overrides(model, "guide"))
+    if is_changed and not found.runs_programs:
+        return resolve_name("inference.algorithm:DerivedForParent")
+    return found
 
 
 def default_engine(model: Any, data: Any) -> "inference.Engine":

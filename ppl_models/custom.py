@@ -1,28 +1,38 @@
 """A Pyro model and guide of the user's own, in the form that the engines and the checks take."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pyro
 import torch
 from pyro import poutine
-from pyro.ops.contract import einsum
-from pyro.poutine.util import prune_subsample_sites
 
 from ppl_models.data.tensors import Tensors
-from ppl_models.isolation import isolated_pyro
+from ppl_models.densities import enumerated, log_density_by_row
+from ppl_models.isolation import isolated_pyro, validation
 from ppl_models.simulation import Simulation
 from ppl_models.sites import Sites, sites_of
 
 _MOST_INVARIANTS = 20
 
 
+class _Redrawn(poutine.messenger.Messenger):
+    """Draws the named sites in place of observing them."""
+
+    def __init__(self, names: list[str]) -> None:
+        self.names = names
+
+    def _pyro_sample(self, site: Any) -> None:
+        if site["name"] in self.names:
+            site["value"], site["is_observed"], site["done"] = None, False, False
+
+
 @dataclass(frozen=True)
 class PyroModel:
     """`program(data)` is any Pyro model, and `guide(data)` its guide. The guide may be one of
-    Pyro's autoguides, or its class; by default it is `AutoNormal`.
+    Pyro's autoguides, or its class; by default it is a Normal on the unconstrained sites.
 
     `data` is a tensor or a dict of tensors, with rows first. To simulate, an observed site's value
     goes in place of the tensor that it observed.
@@ -56,7 +66,11 @@ class PyroModel:
         return Simulation(self.replicate(truth, like, rng).value, truth, self)
 
     def draw_parameters(self, data: Tensors, rng: np.random.Generator) -> dict[str, np.ndarray]:
-        return self.values_in(self._trace(data, {}, rng, simulating=True), data)
+        if penalties := self.sites(data).penalties:
+            raise ValueError(
+                f"The prior cannot be drawn from, because the site {penalties[0]!r} reweights it"
+            )
+        return self.values_in(self._simulated(data, {}, rng), data)
 
     def replicate(
         self, parameters: dict[str, np.ndarray], data: Tensors, rng: np.random.Generator
@@ -67,7 +81,7 @@ class PyroModel:
                 f"To simulate, the site {min(loose)!r} must observe a whole entry of the data, and "
                 "draw one of that shape. Pass the data as a dict, and put the site in a plate"
             )
-        nodes = self._trace(data, parameters, rng, simulating=True).nodes
+        nodes = self._simulated(data, parameters, rng).nodes
         drawn = {
             key: nodes[name]["value"].to(data.arrays[key].dtype) for name, key in sites.keys.items()
         }
@@ -82,29 +96,15 @@ class PyroModel:
         rng: np.random.Generator | None = None,
     ) -> np.ndarray:
         """By row. Discrete sites with no value are summed out, and others are drawn."""
-        sites, n = self.sites(data), len(data)
-        summed = [name for name in sites.discrete if name not in parameters]
-        trace = prune_subsample_sites(
-            self._trace(data, parameters, rng or np.random.default_rng(0), summing=bool(summed))
-        )
-        with torch.no_grad(), pyro.validation_enabled(False):
-            trace.compute_log_prob()
-        if summed:
-            trace.pack_tensors()
-            terms = [trace.nodes[name]["packed"]["log_prob"] for name in (*sites.observed, *summed)]
-            by_row = sites.by_row
-            equation = ",".join(x._pyro_dims for x in terms) + "->"
-            equation += trace.plate_to_symbol[sites.row_plate] if by_row else ""
-            options = {"plates": "".join(trace.plate_to_symbol.values()), "modulo_total": True}
-            (total,) = einsum(equation, *terms, backend="pyro.ops.einsum.torch_log", **options)
-            return total.double().numpy(force=True) if by_row else np.full(n, float(total) / n)
-        total = np.zeros(n)
-        for site in (trace.nodes[name] for name in sites.observed):
-            plates = (f for f in site["cond_indep_stack"] if f.vectorized)
-            rows = next((f.dim for f in plates if f.name == sites.row_plate), 0)
-            own = np.moveaxis(np.atleast_1d(site["log_prob"].double().numpy(force=True)), rows, 0)
-            total += own.reshape(n, -1).sum(axis=1) if len(own) == n else own.sum() / n
-        return total
+        sites = self.sites(data)
+        with self.given(parameters, data, rng or np.random.default_rng(0)) as program:
+            trace = poutine.trace(enumerated(program, sites)).get_trace(data.value)
+            return log_density_by_row(trace, sites.observed, sites, len(data)).numpy(force=True)
+
+    def validate(self, parameters: dict[str, np.ndarray], data: Tensors) -> None:
+        """Raise Pyro's own error if the model, at these parameters, cannot produce the data."""
+        with self.given(parameters, data, np.random.default_rng(0)) as program, validation(True):
+            poutine.trace(program).get_trace(data.value).compute_log_prob()
 
     def log_likelihood(self, parameters: dict[str, np.ndarray], data: Tensors) -> float:
         return float(self.log_likelihoods(parameters, data).sum())
@@ -137,23 +137,19 @@ class PyroModel:
             data.cache[self] = sites_of(self.program, data)
         return data.cache[self]
 
-    def _trace(
-        self,
-        data: Tensors,
-        parameters: dict[str, np.ndarray],
-        rng: np.random.Generator,
-        simulating: bool = False,
-        summing: bool = False,
-    ) -> Any:
-        sites = self.sites(data)
+    @contextmanager
+    def given(
+        self, parameters: dict[str, np.ndarray], data: Tensors, rng: np.random.Generator
+    ) -> Iterator[Any]:
+        """The program with these values for its sites and params, to be run within the block."""
         values = {name: torch.tensor(x) for name, x in parameters.items()}
-        learned = {name: values.pop(name) for name in sites.learned if name in values}
-        program = poutine.uncondition(self.program) if simulating else self.program
-        program = poutine.condition(program, values)
-        program = poutine.substitute(program, learned) if learned else program
-        if summing:
-            program = poutine.enum(
-                pyro.infer.config_enumerate(program), first_available_dim=-1 - sites.nesting
-            )
+        learned = {name: values.pop(name) for name in self.sites(data).learned if name in values}
         with isolated_pyro(int(rng.integers(2**63)), 1, learned), torch.no_grad():
-            return poutine.trace(program).get_trace(data.value)
+            yield poutine.condition(self.program, values)
+
+    def _simulated(
+        self, data: Tensors, parameters: dict[str, np.ndarray], rng: np.random.Generator
+    ) -> Any:
+        """A trace in which the observed sites are drawn afresh."""
+        with self.given(parameters, data, rng) as program:
+            return poutine.trace(_Redrawn(self.sites(data).observed)(program)).get_trace(data.value)

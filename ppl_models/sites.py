@@ -3,7 +3,9 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from pyro import poutine
+from pyro.distributions import Unit
 from pyro.poutine.util import site_is_subsample
 
 from ppl_models.data.tensors import Tensors
@@ -13,24 +15,38 @@ from ppl_models.isolation import isolated_pyro
 class Sites(NamedTuple):
     """What a model's sites are, on some data."""
 
-    observed: list[str]
+    observed: list[str]  # those that make up the likelihood
+    penalties: list[str]  # factors and made-up observations, which belong to the prior
     hidden: list[str]
     local: list[str]  # hidden, with a value for each row
-    discrete: list[str]  # hidden
+    discrete: list[str]  # hidden, with few enough values to be summed out
+    continuous: list[str]  # hidden
     learned: list[str]  # the model's own `pyro.param`s
     row_plate: str | None
+    row_axes: dict[str, int]  # the axis of a local site's value that runs over the rows
     nesting: int
     keys: dict[str, Any]  # the entry of the data that an observed site holds, if it is a whole one
     by_row: bool  # whether the likelihood is a product over the rows
 
 
+class _DistinctWeights(poutine.messenger.Messenger):
+    """Pyro would train only the first of two modules whose weights have the same names."""
+
+    def __init__(self) -> None:
+        self.weights: dict[str, torch.Tensor] = {}
+
+    def _pyro_param(self, site: Any) -> None:
+        for weight in (x for x in site["args"] if isinstance(x, torch.nn.Parameter)):
+            if self.weights.setdefault(site["name"], weight) is not weight:
+                raise ValueError(
+                    f"Two modules each have a weight named {site['name']!r}. Put both in one "
+                    "PyroModule, or give them different names"
+                )
+
+
 def sites_of(program: Any, data: Tensors) -> Sites:
     """A site or plate is by row if it grows when a row is added."""
-    with isolated_pyro(0, 1):
-        own, longer = (
-            poutine.trace(program).get_trace(x.value).nodes
-            for x in (data, data.select([*range(len(data)), 0]))
-        )
+    own, longer = (_nodes(program, x) for x in (data, data.select([*range(len(data)), 0])))
     samples = {name: site for name, site in own.items() if site["type"] == "sample"}
     plates = {name: site["fn"].size for name, site in samples.items() if site_is_subsample(site)}
     if any(len(samples[name]["value"]) < size for name, size in plates.items()):
@@ -43,30 +59,57 @@ def sites_of(program: Any, data: Tensors) -> Sites:
         if name not in plates and not site["infer"].get("_deterministic")
     }
     row_plate = next((name for name in plates if longer[name]["fn"].size != plates[name]), None)
-    observed = {name: site for name, site in real.items() if site["is_observed"]}
-    if not observed:
-        raise ValueError("The model observes nothing. Give a site the data, with obs=")
     frames = {name: site["cond_indep_stack"] for name, site in real.items()}
-    hidden = [name for name in real if name not in observed]
-    local = [
-        name
-        for name in hidden
-        if any(frame.name == row_plate for frame in frames[name])
-        or longer[name]["value"].shape != own[name]["value"].shape
-    ]
+    in_rows = {name for name in real if any(frame.name == row_plate for frame in frames[name])}
+    growing = {name: _growing_axes(site, longer[name]) for name, site in real.items()}
+
+    given = {name: site for name, site in real.items() if site["is_observed"]}
+    if not given:
+        raise ValueError("The model observes nothing. Give a site the data, with obs=")
+    keys = {name: key for name, site in given.items() for key in _keys_of(site, data)}
+    with_rows = {name for name, site in given.items() if len(data) in _batch_shape(site)}
+
+    def is_penalty(name: str) -> bool:
+        if name in in_rows or len(given) == 1:
+            return False
+        if isinstance(given[name]["fn"], Unit):  # a `pyro.factor`
+            return True
+        return bool(with_rows & in_rows) and not growing[name] and name not in keys
+
+    observed = [name for name in given if not is_penalty(name)]
+    hidden = [name for name in real if name not in given]
+    local = [name for name in hidden if name in in_rows or growing[name]]
     discrete = [name for name in hidden if real[name]["fn"].has_enumerate_support]
-    has_rows = any(len(data) in _batch_shape(site) for site in observed.values())
+    sums_by_row = not discrete or (row_plate is not None and set(discrete) <= set(local))
     return Sites(
-        list(observed),
-        hidden,
-        local,
-        discrete,
-        [name for name, site in own.items() if site["type"] == "param"],
-        row_plate,
-        max((-f.dim for stack in frames.values() for f in stack if f.vectorized), default=0),
-        {name: key for name, site in observed.items() for key in _keys_of(site, data)},
-        has_rows and (not discrete or (row_plate is not None and set(discrete) <= set(local))),
+        observed=observed,
+        penalties=[name for name in given if name not in observed],
+        hidden=hidden,
+        local=local,
+        discrete=discrete,
+        continuous=[name for name in hidden if not real[name]["fn"].support.is_discrete],
+        learned=[name for name, site in own.items() if site["type"] == "param"],
+        row_plate=row_plate,
+        row_axes={
+            name: growing[name][0]
+            for name in local
+            if [real[name]["value"].shape[axis] for axis in growing[name]] == [len(data)]
+        },
+        nesting=max((-f.dim for fs in frames.values() for f in fs if f.vectorized), default=0),
+        keys=keys,
+        by_row=bool(with_rows & set(observed)) and sums_by_row,
     )
+
+
+def _nodes(program: Any, data: Tensors) -> dict[str, Any]:
+    with isolated_pyro(0, 1), _DistinctWeights(), poutine.trace() as tracer:
+        program(data.value)
+    return dict(tracer.trace.nodes)
+
+
+def _growing_axes(site: dict[str, Any], longer: dict[str, Any]) -> list[int]:
+    sizes = zip(site["value"].shape, longer["value"].shape, strict=False)
+    return [axis for axis, (size, longer_size) in enumerate(sizes) if size != longer_size]
 
 
 def _batch_shape(site: dict[str, Any]) -> tuple[int, ...]:

@@ -4,11 +4,11 @@ It runs as a sampler under the Gibbs driver, so starts, alignment, thinning and 
 those of Gibbs. Chains run one after another, because Pyro's state belongs to the whole process.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import numpy as np
-import pyro
 import torch
 
 from inference.gibbs.driver import Recorder, sample
@@ -17,14 +17,21 @@ from ppl_models.isolation import isolated_pyro
 from ppl_models.maths.workers import Workers
 
 
+@dataclass
+class State:
+    kernel: Any
+    position: dict[str, torch.Tensor]  # unconstrained
+    sites_at: Callable[[dict[str, torch.Tensor]], dict[str, torch.Tensor]]  # at a position
+    draw: Any = None
+
+
 class Sites(Protocol):
     """Between a model's Pyro sites and the draws that its fit records."""
 
-    model: Any
-    data: Any
     bytes_per_draw: int
 
-    def start_sites(self, rng: np.random.Generator) -> dict[str, np.ndarray]: ...
+    def start_chain(self, rng: np.random.Generator) -> State:
+        """Pyro's kernel, set up for the warm-up, and its first position."""
 
     def state_from(self, sites: dict[str, torch.Tensor], rng: np.random.Generator) -> Any: ...
 
@@ -32,38 +39,21 @@ class Sites(Protocol):
 
 
 @dataclass
-class State:
-    kernel: Any
-    position: dict[str, torch.Tensor]  # unconstrained
-    draw: Any = None
-
-
-@dataclass
 class _NoUTurn:
     sites: Sites
-    warmup: int
     bytes_per_draw: int
     resumable = False  # Pyro's kernel cannot be written out
 
     def init(self, rng: np.random.Generator) -> State:
         _seed_torch(rng)
-        start = {name: torch.tensor(value) for name, value in self.sites.start_sites(rng).items()}
-        strategy = pyro.infer.autoguide.init_to_value(values=start)
-        kernel = pyro.infer.NUTS(
-            self.sites.model.model,
-            init_strategy=strategy,
-            max_plate_nesting=getattr(self.sites, "plate_nesting", 1),
-        )
-        kernel.setup(self.warmup, self.sites.data, marginal=True)
-        return State(kernel, kernel.initial_params)
+        return self.sites.start_chain(rng)
 
     def step(self, state: State, rng: np.random.Generator) -> float:
         """Returns the log density in the unconstrained space."""
         if state.draw is None:
             _seed_torch(rng)
         state.position = state.kernel.sample(state.position)
-        values = {n: state.kernel.transforms[n].inv(x.detach()) for n, x in state.position.items()}
-        state.draw = self.sites.state_from(values, rng)
+        state.draw = self.sites.state_from(state.sites_at(state.position), rng)
         return -float(state.kernel._potential_energy_last)
 
     def recorder(self, state: State, n_stored: int) -> "_WithDivergences":
@@ -77,7 +67,8 @@ class _WithDivergences:
 
     def add(self, state: State, store: bool) -> None:
         self.inner.add(state.draw, store)
-        self.counts.append(len(state.kernel.diagnostics()["divergences"]))
+        # The kernel's `diagnostics` divides by the number of kept sweeps, which Ctrl-C can leave 0.
+        self.counts.append(len(state.kernel._divergences))
 
     def posterior(self) -> Posterior:
         posterior = self.inner.posterior()
@@ -97,7 +88,7 @@ def sample_with_nuts(sites: Sites, engine: Any, run: Run) -> Outcome:
     # One thread: a trajectory would magnify the rounding that varies with their number.
     with isolated_pyro(0, threads=1), Workers(1) as in_turn:
         return sample(
-            _NoUTurn(sites, engine.warmup, sites.bytes_per_draw),
+            _NoUTurn(sites, sites.bytes_per_draw),
             engine,
             replace(run, workers=in_turn),
         )

@@ -1,19 +1,20 @@
 """The queries on a fit of a user's own Pyro model."""
 
+from contextlib import suppress
 from os import PathLike
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
+from scipy.special import logsumexp
 
 from inference.results.diagnostics import Monitored
 from inference.results.parameters import Draw, ParameterFit, Units
+from inference.results.row_integrals import integrated_log_densities
 from inference.run import Posterior
 from ppl_models.custom import PyroModel
 from ppl_models.data.tensors import Tensors
-
-_LOCAL_DRAWS = 5
 
 
 class PyroFit(ParameterFit):
@@ -26,8 +27,8 @@ class PyroFit(ParameterFit):
     def log_density(self, data: Any, *, threads: int | None = None) -> pd.Series:
         """Each row's log posterior predictive density.
 
-        Its own discrete sites are summed out. Continuous ones are drawn from their prior, 5 times
-        for each draw, which underestimates the density where they are sharply determined.
+        Its own discrete sites are summed out, and its continuous ones are integrated out by
+        importance sampling. Where that cannot be trusted, it raises a ValueError.
         """
         if not self.model.sites(self.data).by_row:
             raise ValueError("The model's rows are not independent, so they have only a `score`")
@@ -41,15 +42,39 @@ class PyroFit(ParameterFit):
         return totals, np.full(len(totals), len(data) / len(totals))
 
     def _log_densities(self, data: Tensors) -> np.ndarray:
-        sites, rng = self.model.sites(self.data), np.random.default_rng(0)
-        repeats = _LOCAL_DRAWS if set(sites.local) - set(sites.discrete) else 1
-        draws = self._predictive(range(self.n_chains)) * repeats
-        total = np.full(len(data) if sites.by_row else 1, -np.inf)
-        for draw in draws:
-            shared = {name: x for name, x in draw.items() if name not in sites.local}
-            terms = self.model.log_likelihoods(shared, data, rng)
-            total = np.logaddexp(total, terms if sites.by_row else terms.sum())
-        return total - np.log(len(draws))
+        sites = self.model.sites(self.data)
+        if not sites.observed:
+            raise ValueError(
+                "The model has no likelihood to score: a factor counts only in the rows' plate"
+            )
+        draws = [
+            {name: x for name, x in draw.items() if name not in sites.local}
+            for draw in self._predictive(range(self.n_chains))
+        ]
+        self.model.sites(data)  # refuses shapes that do not agree
+        # In a few new rows, an axis of features can pass for that of the rows.
+        data = Tensors(data.arrays)
+        data.cache[self.model] = sites
+        self._validate(draws, data)
+        if set(sites.local) - set(sites.discrete):
+            return integrated_log_densities(self.model, draws, data)
+        terms = np.array([self.model.log_likelihoods(draw, data) for draw in draws])
+        if not sites.by_row:
+            terms = terms.sum(axis=1, keepdims=True)
+        return logsumexp(terms, axis=0) - np.log(len(draws))
+
+    def _validate(self, draws: list[Draw], data: Tensors) -> None:
+        """Raise Pyro's error for data that no draw can produce. A support may vary by draw."""
+        for draw in draws[:-1]:
+            with suppress(ValueError):
+                self.model.validate(draw, data)
+                return
+        self.model.validate(draws[-1], data)
+
+    def to_arviz(self, align: bool = True, memory_mb: float = 256, predictive: bool = True) -> Any:
+        """As `Fit.to_arviz`, without the predictive groups if a penalty reweights the prior."""
+        has_plain_prior = not self.model.sites(self.data).penalties
+        return super().to_arviz(align, memory_mb, predictive and has_plain_prior)
 
     def transform(self, data: Any, *, threads: int | None = None) -> pd.DataFrame:
         raise TypeError(
@@ -106,8 +131,9 @@ class PyroFit(ParameterFit):
         return [name for name in sites.hidden if name not in sites.local]
 
     @property
-    def _units(self) -> Units:
-        return Units(self.model.sites(self.data).observed[0], "row", len(self.data))
+    def _units(self) -> Units | None:
+        observed = self.model.sites(self.data).observed
+        return Units(observed[0], "row", len(self.data)) if observed else None
 
     def _training_log_likelihoods(self, draws: list[Draw]) -> np.ndarray:
         return np.array([self.model.log_likelihoods(draw, self.data) for draw in draws])

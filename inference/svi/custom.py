@@ -1,6 +1,5 @@
-"""A user's own Pyro model under SVI and NUTS."""
+"""A user's own Pyro model under SVI, and what that shares with NUTS."""
 
-from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -9,14 +8,35 @@ import numpy as np
 import pyro
 import torch
 from pyro import poutine
-from pyro.infer.autoguide import AutoGuide, AutoGuideList, AutoNormal
+from pyro.infer import config_enumerate, infer_discrete
+from pyro.infer.autoguide import AutoGuide
+from pyro.poutine.guide import GuideMessenger
+from torch import Tensor
 
 from inference.algorithm import Algorithm
+from inference.engines import NUTS, SVI, Engine
 from inference.gibbs.recorder import ParameterRecorder
 from inference.run import Posterior, n_draws_from_q
-from inference.svi.driver import Programs, Start
+from inference.svi.driver import Objective, Start, largest_entry, on_device
+from inference.svi.frame import Frame, sizes
+from inference.svi.guides import FramedNormal, UsersGuide, is_class, with_own_names
+from inference.svi.joint import Joint
+from inference.svi.placing import best_frame
+from inference.svi.scaling import Params, Rescaled, search
 from ppl_models.custom import PyroModel
 from ppl_models.data.tensors import Tensors
+from ppl_models.isolation import isolated_pyro, validation
+
+_SEARCH_ROWS = 10_000  # under minibatches, this many rows are enough to find the scale
+_NOISY_GRADIENTS = (
+    "the guide has a site that is neither reparameterised nor enumerated, so its gradients are too "
+    "noisy to show that this is an optimum"
+)
+
+
+def default_engine(model: PyroModel, data: Tensors) -> Engine:
+    """NUTS, unless the model has params, which only SVI learns."""
+    return SVI() if model.sites(data).learned else NUTS()
 
 
 class _ScaledRows(poutine.messenger.Messenger):
@@ -30,108 +50,19 @@ class _ScaledRows(poutine.messenger.Messenger):
             site["scale"] = site["scale"] * self.factor
 
 
-def _copied(program: Any) -> Any:
-    """A module keeps its parameters, so each fit gets a copy. `deepcopy` breaks an autoguide."""
-    if isinstance(program, AutoGuideList):
-        raise TypeError(
-            "An AutoGuideList cannot be copied. Give a class that builds it from the model"
-        )
-    if not isinstance(program, AutoGuide):
-        return deepcopy(program)
-    copy = object.__new__(type(program))
-    vars(copy).update(deepcopy(vars(program)))
-    return copy
-
-
 @dataclass
-class CustomSites(Algorithm):
+class CustomProblem(Algorithm):
+    """A draw is a dict of the model's sites and params, and is stored as it is."""
+
     model: PyroModel
     data: Tensors
-    guides, least_steps, averaged, is_large = (), 600, True, False
-
-    @staticmethod
-    def defaults(model: PyroModel, data: Tensors) -> dict[str, Any]:
-        return {"steps": 5000, "batch_size": len(data), "learning_rate": 0.1, "tol": 5e-6}
 
     def __post_init__(self) -> None:
         self.sites, self.n_observations = self.model.sites(self.data), len(self.data)
-        self.plate_nesting = self.sites.nesting
-        self.example = self.model.draw_parameters(self.data, np.random.default_rng(0))
+        with isolated_pyro(0, 1):
+            trace = poutine.trace(self.model.program).get_trace(self.data.value)
+            self.example = self.model.values_in(trace, self.data)
         self.bytes_per_draw = sum(x.nbytes for x in self.example.values()) + 8
-        self.automatic = self.model.guide is None or isinstance(self.model.guide, type | AutoGuide)
-        local = set(self.sites.local) - set(self.sites.discrete)
-        if getattr(self.engine, "batch_size", len(self.data)) < len(self.data) and (
-            self.sites.row_plate is None or (local and self.automatic)
-        ):
-            raise ValueError(
-                "Minibatches need a plate over the rows, and a guide that works out a row's sites "
-                "from that row"
-            )
-        if self.engine.name == "SVI" and self.engine.init is not None:
-            raise ValueError("A PyroModel's guide sets its own start, so SVI takes no init")
-        if self.engine.name == "NUTS" and (
-            shared := set(self.sites.discrete) - set(self.sites.local)
-        ):
-            raise ValueError(
-                f"NUTS cannot draw the discrete site {min(shared)!r}. Sum it out in the model"
-            )
-
-    def init(self, rng: np.random.Generator) -> dict[str, Start]:
-        return {}
-
-    def programs(self) -> Programs:
-        self.data = self.data.on(self.engine.device)
-        self.program = _copied(self.model.program)
-        guide = self.model.guide or AutoNormal
-        hidden = poutine.block(self.program, hide=self.sites.discrete)
-        self.guide = guide(hidden) if isinstance(guide, type) else _copied(guide)
-        model, loss = self.program, pyro.infer.Trace_ELBO()
-        guided = poutine.trace(self.guide).get_trace(self.data.value).nodes
-        summed = set(self.sites.hidden) - set(guided)
-        if absent := summed - set(self.sites.discrete):
-            raise ValueError(f"The guide must draw the model's site {min(absent)!r}")
-        if summed:
-            model = poutine.infer_config(
-                model, lambda site: {"enumerate": "parallel"} if site["name"] in summed else {}
-            )
-            loss = pyro.infer.TraceEnum_ELBO(max_plate_nesting=self.sites.nesting)
-        return Programs(partial(self._call, model), partial(self._call, self.guide), loss=loss)
-
-    def _call(self, program: Any, data: Tensors, marginal: bool, batch: Any) -> None:
-        if batch is None:
-            program(data.value)
-            return
-        with _ScaledRows(self.sites.row_plate, len(data) / len(batch)):
-            program(data.select(batch).value)
-
-    def posterior(self, parameters: dict[str, np.ndarray], rng: np.random.Generator) -> Posterior:
-        recorder = self.recorder(None, n_draws := n_draws_from_q(self.bytes_per_draw))
-        for _ in range(n_draws):
-            with torch.device(self.engine.device):
-                guide = poutine.trace(self.guide).get_trace(self.data.value)
-                replayed = poutine.replay(self.program, guide)
-                trace = poutine.trace(replayed).get_trace(self.data.value)
-            recorder.add(self.model.values_in(trace, self.data), store=True)
-        return recorder.posterior()
-
-    def start_sites(self, rng: np.random.Generator) -> dict[str, np.ndarray]:
-        """NUTS starts any site that has no value here near 0, unconstrained."""
-        init = self.engine.init
-        if init is None or (isinstance(init, str) and init == "random"):
-            return {}
-        if isinstance(init, str) and init == "prior":
-            return self.model.draw_parameters(self.data, rng)
-        values = getattr(init, "mean", init)
-        if not isinstance(values, dict) or not set(values) <= set(self.example):
-            raise ValueError(
-                f'init must be None, "prior", a Fit, or a dict with values of {list(self.example)}'
-            )
-        return {name: np.asarray(x, self.example[name].dtype) for name, x in values.items()}
-
-    def state_from(
-        self, sites: dict[str, torch.Tensor], rng: np.random.Generator
-    ) -> dict[str, np.ndarray]:
-        return self.example | {name: x.numpy().copy() for name, x in sites.items()}
 
     def recorder(self, state: Any, n_stored: int) -> ParameterRecorder:
         axes = {
@@ -142,3 +73,101 @@ class CustomSites(Algorithm):
 
     def aligned(self, state: Any, pivot: Any) -> dict[str, np.ndarray]:
         return dict(state)
+
+
+class CustomGuide(CustomProblem):
+    guides, least_steps, averaged, is_large = (), 600, True, False
+
+    @staticmethod
+    def defaults(model: PyroModel, data: Tensors) -> dict[str, Any]:
+        return {"steps": 5000, "batch_size": len(data), "learning_rate": 0.1, "tol": 5e-6}
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.given = self.model.guide
+        if pyro.settings.get("module_local_params"):
+            self.given = with_own_names(self.given)
+        is_auto = isinstance(self.given, AutoGuide | GuideMessenger | None) or is_class(self.given)
+        local = set(self.sites.local) - set(self.sites.discrete)
+        if self.engine.batch_size < len(self.data) and (
+            self.sites.row_plate is None or (local and is_auto)
+        ):
+            raise ValueError(
+                "Minibatches need a plate over the rows, and a guide that works out a row's sites "
+                "from that row"
+            )
+        if self.engine.init is not None:
+            raise ValueError("A PyroModel's guide sets its own start, so SVI takes no init")
+
+    def init(self, rng: np.random.Generator) -> dict[str, Start]:
+        self.search_seed = int(rng.integers(2**63))
+        return {}
+
+    def programs(self) -> Objective:
+        rng = np.random.default_rng(self.search_seed)
+        self.on_device = self.data.on(self.engine.device)
+        n_rows, rows = max(self.engine.batch_size, _SEARCH_ROWS), None
+        if n_rows < len(self.data):
+            rows = rng.choice(len(self.data), n_rows, replace=False)
+
+        self.guide: FramedNormal | UsersGuide
+        is_placed = False
+        if self.given is None:
+            joint, found = self._placed(rows, rng)
+            self.guide = FramedNormal(joint, found)
+            is_placed = found.settled and rows is None and not self.sites.learned
+        else:
+            program, data = self.model.program, self.on_device.value
+            self.guide = UsersGuide(program, self.given, self.sites, data)
+        with validation(self.given is not None):  # `Joint.start` has checked the default guide
+            self._loss(rows)  # this also makes every param
+
+        params = Params()
+        if not params.names:
+            raise ValueError("The model and its guide have no params, so SVI has nothing to learn")
+        frame = Frame(params.read(), sizes(params.read()), is_placed)
+        if self.guide.is_reparameterised and not is_placed:
+            frame = search(partial(self._loss, rows), params, self.engine.steps, rng)
+        if rows is not None and frame.settled:  # the start is only as sure as its rows make it
+            frame = frame._replace(axes=frame.axes * np.sqrt(len(self.data) / n_rows))
+        self.rescaled = Rescaled(self._loss, params, frame)
+        doubt = None if self.guide.is_reparameterised else _NOISY_GRADIENTS
+        return Objective(self.rescaled.gradient, frame.settled, largest_entry, doubt)
+
+    def posterior(self, parameters: dict[str, np.ndarray], rng: np.random.Generator) -> Posterior:
+        with on_device(self.engine.device):
+            self.rescaled.move()
+            self.guide.finish(self.on_device.value)
+            draws = [self._draw() for _ in range(n_draws_from_q(self.bytes_per_draw))]
+        if all(np.array_equal(x, draws[0][name]) for draw in draws for name, x in draw.items()):
+            draws = draws[:1]  # a point estimate
+        recorder = self.recorder(None, len(draws))
+        for draw in draws:
+            recorder.add(draw, store=True)
+        return recorder.posterior()
+
+    def _placed(self, rows: Any, rng: np.random.Generator) -> tuple[Joint, Frame]:
+        """The model's density, and the frame of the start that reaches the highest bound."""
+        data = self.on_device if rows is None else self.on_device.select(rows)
+        searched = Joint(self._scaled(self.model.program, rows), self.sites, data)
+        frame = best_frame(searched, rng)
+        return Joint(self.model.program, self.sites, self.on_device), frame
+
+    def _scaled(self, function: Any, rows: Any) -> Any:
+        if rows is None:
+            return function
+        return _ScaledRows(self.sites.row_plate, len(self.data) / len(rows))(function)
+
+    def _loss(self, rows: Any) -> Tensor:
+        data = self.on_device if rows is None else self.on_device.select(rows)
+        return self.guide.loss(data.value, partial(self._scaled, rows=rows))
+
+    @torch.no_grad()
+    def _draw(self) -> dict[str, np.ndarray]:
+        """One draw from the guide, and then of any shared site that was summed out, given that."""
+        program = poutine.condition(self.model.program, self.guide.draw(self.on_device.value))
+        if set(self.guide.summed) - set(self.sites.local):
+            first_free = -1 - self.sites.nesting
+            program = infer_discrete(config_enumerate(program), first_available_dim=first_free)
+        trace = poutine.trace(program).get_trace(self.on_device.value)
+        return self.model.values_in(trace, self.data)

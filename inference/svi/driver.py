@@ -3,10 +3,13 @@
 Target: the evidence lower bound of `model.model(data, marginal=True)` under `model.guide`, raised
 by Adam from reparameterised draws on minibatches. Where Pyro knows a site's KL divergence it is
 used in place of a draw.
+
+It has converged when the bound has levelled, and no parameter is still being pushed one way.
 """
 
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
@@ -23,13 +26,44 @@ from ppl_models.isolation import isolated_pyro
 
 _HALVING_STEPS = 50
 _AVERAGING_POWER = 5  # step t has a weight of about t to this power
+# Adam's step is the gradient over its usual size. For a mean under a Normal guide, the average of
+# that is about the distance still to go, in the guide's standard deviations.
+_MOST_DRIFT = 0.25
+_FLAT = 0.01  # nats for each unit of a parameter; it may drift on for ever, as a logit of 0 does
+
+
+def root_mean_square(drift: torch.Tensor) -> torch.Tensor:
+    """A parameter's drift as a whole. Among thousands of topic weights, a few always wander."""
+    return drift.square().mean().sqrt()
+
+
+def largest_entry(drift: torch.Tensor) -> torch.Tensor:
+    """A parameter's drift, where each entry may be a quantity that matters by itself."""
+    return drift.abs().max()
+
+
+class Objective(NamedTuple):
+    """`gradient(batch)` leaves the gradient of the loss on the params, and returns the loss."""
+
+    gradient: Callable[[Any], float]
+    has_units: bool = True  # whether a distance of 1 is known to suit every param
+    drift_size: Callable[[torch.Tensor], torch.Tensor] = root_mean_square
+    doubt: str | None = None  # why a bound that has levelled would not prove convergence
 
 
 class Programs(NamedTuple):
     model: Callable[..., None]
     guide: Callable[..., None]
     marginal: bool = True
-    loss: Any = None
+
+    def objective(self, data: Any) -> Objective:
+        elbo = pyro.infer.TraceMeanField_ELBO()
+
+        def gradient(batch: Any) -> float:
+            options = {"marginal": self.marginal, "batch": batch}
+            return float(elbo.loss_and_grads(self.model, self.guide, data, **options))
+
+        return Objective(gradient)
 
 
 class Start(NamedTuple):
@@ -52,7 +86,7 @@ class Guide(Protocol):
     def is_large(self) -> bool:
         """Whether a step is worth torch's threads, which cost dearly on a busy machine."""
 
-    def programs(self) -> Programs: ...
+    def programs(self) -> Programs | Objective: ...
 
     def init(self, rng: np.random.Generator) -> dict[str, Start]:
         """For each parameter that has a better start than the guide's own."""
@@ -77,6 +111,7 @@ def ascend(guide: Guide, engine: Any, run: Run) -> Outcome:
     start, climb = guide.init(rng), Climb(rng, None)
     batches: list[np.ndarray] = []  # the rest of this pass
     averages: dict[str, torch.Tensor] = {}  # unconstrained
+    drifts: dict[str, torch.Tensor] = {}  # the average of Adam's steps, over the learning rate
 
     def adam_options(name: str) -> dict[str, Any]:
         rate = engine.learning_rate * (start[name].unit if name in start else 1)
@@ -94,41 +129,57 @@ def ascend(guide: Guide, engine: Any, run: Run) -> Outcome:
     def step() -> float:
         if batch_size < len(data) and not batches:
             batches.extend(reversed(minibatches(len(data), batch_size, climb.rng)))
-        loss = svi.step(
-            guide.data, marginal=programs.marginal, batch=batches.pop() if batches else None
-        )
+        with pyro.poutine.trace(param_only=True) as used:
+            loss = objective.gradient(batches.pop() if batches else None)
+        params = {site["value"].unconstrained() for site in used.trace.nodes.values()}
+        optimiser(params)
+        pyro.infer.util.zero_grads(params)
         optimiser.step()  # advances the learning rate
         share = (_AVERAGING_POWER + 1) / (len(climb.objectives) + 1 + _AVERAGING_POWER)
         for name, value in pyro.get_param_store().named_parameters() if guide.averaged else ():
             averages[name] = averages.get(name, value).detach().lerp(value.detach(), share)
-        return -float(loss)
+        for name, (gradient, size) in _adam_moments(optimiser).items():
+            push = gradient / size.clamp(min=torch.finfo(size.dtype).tiny)
+            if objective.has_units:
+                push = push * (size > _FLAT)
+            drifts[name] = drifts.get(name, push).lerp(push, share)
+        return -loss
 
     def progress() -> tuple[Any, ...]:
-        return climb, batches, averages, _torch_state(optimiser, device)
+        return climb, batches, averages, drifts, _torch_state(optimiser, device)
 
     def settled(bounds: list[float]) -> bool:
-        return len(bounds) >= guide.least_steps and has_levelled(
-            bounds, -(-len(data) // batch_size), tolerance
+        return (
+            len(bounds) >= guide.least_steps
+            and has_levelled(bounds, -(-len(data) // batch_size), tolerance)
+            and all(objective.drift_size(drift) < _MOST_DRIFT for drift in drifts.values())
         )
 
     threads = min(run.workers.threads, torch.get_num_threads()) if guide.is_large else 1
     with isolated_pyro(int(rng.integers(2**63)), threads, device=device):
-        # Under this context new tensors are made on the device. It slows every call a little.
-        with nullcontext() if engine.device == "cpu" else device:
+        with on_device(engine.device):
             for name, (value, constraint, _) in start.items():
                 pyro.param(name, torch.tensor(value), constraint=constraint)
             programs = guide.programs()
-            loss = programs.loss or pyro.infer.TraceMeanField_ELBO()
-            svi = pyro.infer.SVI(programs.model, programs.guide, optimiser, loss)
+            objective = programs if isinstance(programs, Objective) else programs.objective(data)
             if saved := run.restored(0):
                 step()  # makes every parameter and its optimiser, which are then overwritten
-                climb, batches, averages, state = saved
+                climb, batches, averages, drifts, state = saved
                 _set_torch_state(state, optimiser, device)
             iterate(climb, step, settled, limit, run, partial(run.save, 0, progress))
         for name, value in pyro.get_param_store().named_parameters() if guide.averaged else ():
             value.data.copy_(averages[name])
         parameters = {name: x.numpy(force=True) for name, x in pyro.get_param_store().items()}
-        return climb.outcome(guide.posterior(parameters, climb.rng), limit, run)
+        posterior = guide.posterior(parameters, climb.rng)
+    outcome = climb.outcome(posterior, limit, run, objective.doubt)
+    if objective.doubt:
+        return replace(outcome, converged=False)
+    return outcome
+
+
+def on_device(name: str) -> AbstractContextManager[Any]:
+    """Under this context new tensors are made on the device. It slows every call a little."""
+    return nullcontext() if name == "cpu" else torch.device(name)
 
 
 def _checked_device(name: str) -> torch.device:
@@ -136,6 +187,16 @@ def _checked_device(name: str) -> torch.device:
     if kind == "cuda" and int(number or 0) >= torch.cuda.device_count():
         raise ValueError(f"device is {name!r}, but torch sees {torch.cuda.device_count()} GPUs")
     return torch.device(name)
+
+
+def _adam_moments(optimiser: Any) -> dict[str, tuple[torch.Tensor, torch.Tensor]]:
+    """For each parameter that has had a gradient, its running mean and root mean square."""
+    moments = {}
+    for value, schedule in optimiser.optim_objs.items():
+        if value.numel() and (state := schedule.optimizer.state.get(value)):
+            name = pyro.get_param_store().param_name(value)
+            moments[name] = state["exp_avg"], state["exp_avg_sq"].sqrt()
+    return moments
 
 
 def _torch_state(optimiser: Any, device: torch.device) -> tuple[Any, ...]:

@@ -1,6 +1,7 @@
 """SVI and NUTS: between a model's Pyro sites and the parameters of a fit."""
 
 from collections.abc import Callable
+from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,11 +11,12 @@ from torch.distributions import biject_to, constraints
 
 from inference import registry
 from inference.algorithm import Algorithm
-from inference.engines import Gibbs
+from inference.exact.nuts import State
 from inference.run import Posterior, n_draws_from_q
 from inference.starts.factors import FactorProblem
 from inference.starts.gmm import MixtureProblem, Parameters
-from inference.svi.driver import Programs, Start
+from inference.svi import subclassed
+from inference.svi.driver import Programs, Start, on_device
 from ppl_models.data.table import Covariance
 from ppl_models.maths.factor_step import Loadings
 from ppl_models.maths.normal_wishart import to_blocks
@@ -58,7 +60,7 @@ class NormalGuide:
         return bool(min(len(self.data), self.engine.batch_size) * self.bytes_per_draw >= 2e8)
 
     def init(self, rng: np.random.Generator) -> dict[str, Start]:
-        sites = self.start_sites(rng)
+        sites = self._checked_start(rng)
         self.names = list(sites)
         locs = {
             name: unconstrained(value, self.model.support(name)).numpy()
@@ -72,6 +74,21 @@ class NormalGuide:
                 spread = np.full_like(loc, unit * self.start_scale(name))
                 start[f"{name}_scale"] = Start(spread, constraints.positive)
         return start
+
+    def start_chain(self, rng: np.random.Generator) -> State:
+        """For NUTS."""
+        start = {name: torch.tensor(value) for name, value in self._checked_start(rng).items()}
+        strategy = pyro.infer.autoguide.init_to_value(values=start)
+        kernel = pyro.infer.NUTS(self.model.model, init_strategy=strategy, max_plate_nesting=1)
+        kernel.setup(self.engine.warmup, self.data, marginal=True)
+
+        def sites_at(position: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+            sites = {name: kernel.transforms[name].inv(x.detach()) for name, x in position.items()}
+            if set(sites) == set(start):
+                return sites
+            return subclassed.sites_given(self.model, self.data, sites, list(start))
+
+        return State(kernel, kernel.initial_params, sites_at)
 
     def start_scale(self, name: str) -> float:
         return min(self.n_observations**-0.5, 0.05)
@@ -91,7 +108,13 @@ class NormalGuide:
         return Programs(self.model.model, self.model.guide)
 
     def posterior(self, parameters: dict[str, np.ndarray], rng: np.random.Generator) -> Posterior:
+        is_subclassed = any(registry.overrides(self.model, name) for name in ("model", "guide"))
+
         def draw() -> Any:
+            if is_subclassed and self.engine.guide is None:
+                with on_device(self.engine.device):
+                    sites = subclassed.draw_from_guide(self.model, self.data, self.names)
+                return self.state_from(sites, rng)
             sites = {}
             for name in self.names:
                 value = rng.normal(parameters[f"{name}_loc"], parameters.get(f"{name}_scale", 0.0))
@@ -104,6 +127,17 @@ class NormalGuide:
             recorder.add(draw(), store=True)
         return recorder.posterior()
 
+    def _checked_start(self, rng: np.random.Generator) -> dict[str, np.ndarray]:
+        sites = self.start_sites(rng)
+        if registry.overrides(self.model, "model"):
+            if choice := getattr(self.engine, "guide", None):
+                raise ValueError(
+                    f"guide={choice!r} was derived for {registry.name(self.model)}, and "
+                    f"{type(self.model).__name__} has another model. Use SVI()"
+                )
+            subclassed.check_likelihood(self.model, self.data, sites)
+        return sites
+
     def _likelihood(self, *arguments: Any, **options: Any) -> None:
         """The model at the `loc`s, with the priors hidden from the loss."""
         values = {n: biject_to(self.model.support(n))(pyro.param(f"{n}_loc")) for n in self.names}
@@ -112,7 +146,7 @@ class NormalGuide:
 
 
 class MixtureSites(NormalGuide, MixtureProblem):
-    guides, uses_workers = ("mle",), False
+    guides, uses_workers, runs_programs = ("mle",), False, True
 
     def start_sites(self, rng: np.random.Generator) -> dict[str, np.ndarray]:
         weights, means, blocks = self.start(rng)
@@ -125,7 +159,7 @@ class MixtureSites(NormalGuide, MixtureProblem):
 
 
 class FactorSites(NormalGuide, FactorProblem):
-    guides = ("mle", "encoder")
+    guides, runs_programs = ("mle", "encoder"), True
 
     def units(self, sites: dict[str, np.ndarray]) -> dict[str, float]:
         noise_sd = float(np.median(sites["standard_precision"]) ** -0.5)
@@ -150,10 +184,10 @@ class HostedSites(NormalGuide, Algorithm):
     model's sites, unless it has `to_sites` and `from_sites`.
     """
 
-    guides = ("mle",)
+    guides, runs_programs = ("mle",), True
 
     def __post_init__(self) -> None:
-        sampler = registry.algorithm(self.model, Gibbs())
+        sampler = resolve_name(registry.entry(self.model).algorithms["Gibbs"])
         self.host = sampler(self.model, self.data, self.engine, self.workers)
         self.n_observations = self.host.n_observations
         self.bytes_per_draw = self.host.bytes_per_draw
