@@ -250,6 +250,8 @@ class StepArrivals(Arrivals):
 
 
 class _Parameters:
+    logs: np.ndarray  # each step's log predictive density, as far as it is known
+
     def __init__(self, path: StepArrivals, parameters: dict[str, np.ndarray]) -> None:
         self.path = path
         self._move_to(parameters)
@@ -276,7 +278,7 @@ class _Parameters:
 
     def _move_to(self, parameters: dict[str, np.ndarray]) -> None:
         self.parameters, self.terms = parameters, self.path.terms(parameters)
-        self.logs: np.ndarray = np.empty(0)
+        self.logs = np.empty(0)
 
 
 def mixture_arrivals(model: GaussianMixture, table: Table) -> Arrivals:

@@ -152,7 +152,7 @@ def clustering(
     """Labels for (feature, row) points in standard units. Five ways take turns, by `number`."""
     way, (n_features, n_rows) = number % 5, points.shape
     if way == 4:  # EM then grows whatever structure is strongest, such as a core within a halo
-        return rng.integers(n_clusters, size=n_rows)
+        return rng.integers(n_clusters, size=(n_rows,))
     if way == 3:  # around random rows
         centres = points[:, rng.integers(n_rows, size=n_clusters)].T
         nearness = centres @ points - np.square(centres).sum(axis=1)[:, None] / 2

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyro
 import torch
-from torch.distributions import biject_to, constraints
+from torch.distributions import AffineTransform, ComposeTransform, biject_to, constraints
 
 from inference import registry
 from inference.algorithm import Algorithm
@@ -77,10 +77,16 @@ class NormalGuide:
 
     def start_chain(self, rng: np.random.Generator) -> State:
         """For NUTS."""
-        start = {name: torch.tensor(value) for name, value in self._checked_start(rng).items()}
-        strategy = pyro.infer.autoguide.init_to_value(values=start)
-        kernel = pyro.infer.NUTS(self.model.model, init_strategy=strategy, max_plate_nesting=1)
-        kernel.setup(self.engine.warmup, self.data, marginal=True)
+        values = self._checked_start(rng)
+        start = {name: torch.tensor(value) for name, value in values.items()}
+        kernel = self._kernel(start, None)
+        if units := self.units(values):
+            # Pyro's mass matrix cannot learn a spread under about 0.01, so positions are in units.
+            transforms = {
+                name: ComposeTransform([transform, AffineTransform(0.0, 1 / units.get(name, 1.0))])
+                for name, transform in kernel.transforms.items()
+            }
+            kernel = self._kernel(start, transforms)
 
         def sites_at(position: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
             sites = {name: kernel.transforms[name].inv(x.detach()) for name, x in position.items()}
@@ -89,6 +95,16 @@ class NormalGuide:
             return subclassed.sites_given(self.model, self.data, sites, list(start))
 
         return State(kernel, kernel.initial_params, sites_at)
+
+    def _kernel(self, start: dict[str, torch.Tensor], transforms: Any) -> Any:
+        kernel = pyro.infer.NUTS(
+            self.model.model,
+            transforms=transforms,
+            init_strategy=pyro.infer.autoguide.init_to_value(values=start),
+            max_plate_nesting=1,
+        )
+        kernel.setup(self.engine.warmup, self.data, marginal=True)
+        return kernel
 
     def start_scale(self, name: str) -> float:
         return min(self.n_observations**-0.5, 0.05)
