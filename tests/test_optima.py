@@ -77,3 +77,13 @@ def test_the_default_start_is_as_good_as_many_random_ones_on_heavy_tails(engine,
     rows = rng.standard_cauchy((600, 2)) + 20 * rng.integers(3, size=(600, 1))
     random = quiet_fit(GaussianMixture(3), rows, engine(init="random", restarts=10))
     assert objective(quiet_fit(GaussianMixture(3), rows, engine(), seed)) > objective(random) - 0.1
+
+
+def test_a_table_with_many_features_is_clustered_rightly_from_every_seed():
+    """A sample with fewer rows in a cluster than features would start EM at a singular point."""
+    rng = np.random.default_rng(0)
+    groups = rng.choice(3, 6000, p=[0.6, 0.33, 0.07])
+    rows = rng.normal(size=(6000, 200)) + rng.normal(0, 1.5, (3, 200))[groups]
+    for seed in range(2):
+        result = quiet_fit(GaussianMixture(3), rows, EM(), seed)
+        assert adjusted_rand_score(groups, result.predict(rows)) == 1

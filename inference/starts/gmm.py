@@ -7,13 +7,12 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from inference.algorithm import Algorithm
 from inference.engines import EM, Sampler
 from inference.gibbs.recorder import ParameterRecorder
 from inference.results.alignment import best_match
 from inference.results.gmm import AXES
 from inference.starts.given import given_start
-from inference.starts.search import SAMPLER_EFFORT, Search, clustering
+from inference.starts.search import SAMPLER_EFFORT, Search, Searchable, clustering
 from inference.vem.shards import ShardedMixtureRows
 from ppl_models.data.table import Table
 from ppl_models.gmm import GaussianMixture
@@ -40,11 +39,10 @@ class Parameters(NamedTuple):
 
 
 @dataclass
-class MixtureProblem(Algorithm):
+class MixtureProblem(Searchable):
     """What every mixture algorithm is built from."""
 
     uses_workers: ClassVar[bool] = True
-    # The optimiser that searches for the start. Its objective should be this algorithm's own.
     searcher: ClassVar[str] = "inference.vem.gmm:MeanField"
     model: GaussianMixture
     data: Table
@@ -86,26 +84,10 @@ class MixtureProblem(Algorithm):
         search = Search(searcher, points, self.n_components, fresh, step_work, rng, effort)
         return search.start(self._log_likelihood if len(sample) < len(self.data) else None)
 
-    def state_with(self, labels: np.ndarray) -> Any:
-        """For `Search`: an optimiser's state, from a label for some of the rows."""
-        return self.state_near(self._from_labels(labels))
-
     def labels_of(self, state: Any) -> np.ndarray:
-        """For `Search`: each row's likeliest component."""
+        """Each row's likeliest component."""
         components = Components.at(*self.parameters_at(state))
         return self.rows.posterior(components, self.workers).responsibilities.argmax(axis=1)
-
-    def is_sound(self, state: Any) -> bool:
-        """For `Search`. Under a prior, every optimum is."""
-        return True
-
-    def state_near(self, start: Parameters) -> Any:
-        """An optimiser's state, one E-step from these parameters."""
-        raise NotImplementedError
-
-    def parameters_at(self, state: Any) -> Parameters:
-        """The parameters that an optimiser's state stands for."""
-        raise NotImplementedError
 
     @cached_property
     def filled(self) -> np.ndarray:
@@ -126,11 +108,12 @@ class MixtureProblem(Algorithm):
     def _sample(self, rng: np.random.Generator) -> Table:
         rows = np.flatnonzero(self.data.row_weights)
         cheap = min(400_000 // self.prior.scale.size, 2 * _ROWS)  # few features allow more rows
-        if len(rows) > (most := max(_ROWS, 100 * self.n_components, cheap)):
+        for_a_component = max(100, 10 * self.prior.scale.shape[-1])  # to estimate its covariance
+        if len(rows) > (most := max(_ROWS, for_a_component * self.n_components, cheap)):
             rows = rng.choice(rows, most, replace=False)
         return self.data.select(rows)
 
-    def _from_labels(self, labels: np.ndarray) -> Parameters:
+    def from_labels(self, labels: np.ndarray) -> Parameters:
         """Each cluster's own moments, with a tenth of a row's worth of the usual variances."""
         weights = self.data.row_weights / self.data.row_weights.mean()
         counts = np.zeros(self.n_components)

@@ -12,13 +12,12 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy.ndimage import uniform_filter1d
 
-from inference.algorithm import Algorithm
 from inference.engines import EM, Sampler
 from inference.gibbs.recorder import ParameterRecorder
 from inference.results.alignment import best_match
 from inference.results.hmm import axes_of, label_classes, match_states, state_shares
 from inference.starts.given import given_start
-from inference.starts.search import SAMPLER_EFFORT, UNLABELLED, Search, clustering
+from inference.starts.search import SAMPLER_EFFORT, UNLABELLED, Search, Searchable, clustering
 from ppl_models.data.sequences import Sequences
 from ppl_models.emissions.base import Parameters
 from ppl_models.hmm import HMM
@@ -33,11 +32,10 @@ _SYMBOL_DIMENSIONS = 8
 
 
 @dataclass
-class HMMProblem(Algorithm):
+class HMMProblem(Searchable):
     """What every HMM algorithm is built from."""
 
     uses_workers: ClassVar[bool] = True
-    # The optimiser that searches for the start. Its objective should be this algorithm's own.
     searcher: ClassVar[str] = "inference.vem.hmm:MeanField"
     model: HMM
     data: Sequences
@@ -79,27 +77,11 @@ class HMMProblem(Algorithm):
         search = Search(searcher, points, self.n_states, fresh, step_work, rng, effort)
         return search.start(None if sample is self.data else self._log_likelihood)
 
-    def state_with(self, labels: np.ndarray) -> Any:
-        """For `Search`: an optimiser's state, from a label for some of the steps."""
-        return self.state_near(self._from_labels(labels))
-
     def labels_of(self, state: Any) -> np.ndarray:
-        """For `Search`: each step's likeliest state."""
+        """Each step's likeliest state."""
         terms = self.prior.terms(self.parameters_at(state))
         weights, _ = self.steps.fill(self.trellis, terms).smooth(terms.log_moves)
         return self.steps.timeline.by_step(weights.argmax(axis=0))
-
-    def is_sound(self, state: Any) -> bool:
-        """For `Search`. Under a prior, every optimum is."""
-        return True
-
-    def state_near(self, start: Parameters) -> Any:
-        """An optimiser's state, one E-step from these parameters."""
-        raise NotImplementedError
-
-    def parameters_at(self, state: Any) -> Parameters:
-        """The parameters that an optimiser's state stands for."""
-        raise NotImplementedError
 
     def recorder(self, state: Any, n_stored: int) -> ParameterRecorder:
         shares = state_shares(state.draw["moves"], self.data)[:, None]
@@ -163,7 +145,7 @@ class HMMProblem(Algorithm):
         together = np.bincount(z[known] * n + data.states[known], minlength=n * n).reshape(n, n)
         return np.where(known, data.states, best_match(together, np.zeros(n))[z])
 
-    def _from_labels(self, z: np.ndarray) -> Parameters:
+    def from_labels(self, z: np.ndarray) -> Parameters:
         """Counts are blurred, since EM would be slow to leave a probability near 0."""
         timeline, prior = self.steps.timeline, self.prior
         is_labelled = z != UNLABELLED

@@ -14,10 +14,11 @@ Large data is searched on a sample, which cannot rank close optima. So the whole
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import count
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from inference.algorithm import Algorithm
 from inference.starts.k_means import k_means_labels
 from ppl_models.maths.linear import whiteners
 
@@ -25,21 +26,54 @@ UNLABELLED = -1
 SAMPLER_EFFORT = 0.3  # each of its chains has a search, and can move between optima by itself
 
 _WORK = 2.5e9  # multiplications in a whole search
-_MOST_STEPS, _STEPS_OF_A_TRY = 4000, 40
+_MOST_STEPS = 4000  # of a whole search
+_LEAST_STEPS, _STEPS_OF_A_TRY = 10, 40
+_FIRST_K_MEANS, _K_MEANS_WORK = (
+    5,
+    2e7,
+)  # runs for the first try, and multiplications in their passes
 _FRESH_TRIES = 5  # before the other kinds begin: one for each way of clustering
 _NEXT_KIND = {"fresh": "split-merge", "split-merge": "refit", "refit": "fresh"}
-_RETURNS = 8  # of fresh tries to the best, after which it is believed
+_LEAST_TRIES = 7  # each way of clustering, and each other kind
+# The best is believed once this share of the fresh tries has returned to it, within these limits.
+_SHARE_OF_RETURNS, _LEAST_RETURNS, _MOST_RETURNS = 0.5, 3, 8
 _PATIENCE = 120  # tries with no gain
 _ROWS_FOR_FULL_EFFORT = 60  # fewer rows have fewer optima
-_SAME = 0.05  # nats between two objectives that count as one optimum
+_SAME, _SAME_FOR_A_ROW = 0.05, 1e-4  # nats between two objectives that count as one optimum
 _NEAR = 3.0  # nats under the best, within which the search moves on from a try
 _FINALISTS = 4
 _CLOSE = 0.5  # times the root of the sample's size: the noise in a difference of objectives
 _HOPE = 15  # a try is dropped once this many of its last gain would not reach the best
 
 
+class Searchable(Algorithm):
+    """An algorithm that starts from a search. Only its `searcher` needs the methods on states."""
+
+    searcher: ClassVar[str]  # the optimiser that searches, whose objective should be this one's
+
+    def from_labels(self, labels: np.ndarray) -> Any:
+        """Parameters, from a label for some of the rows."""
+        raise NotImplementedError
+
+    def state_near(self, start: Any) -> Any:
+        """The state one E-step from these parameters."""
+        raise NotImplementedError
+
+    def parameters_at(self, state: Any) -> Any:
+        """The parameters that a state stands for."""
+        raise NotImplementedError
+
+    def labels_of(self, state: Any) -> np.ndarray:
+        """Each row's likeliest cluster."""
+        raise NotImplementedError
+
+    def is_sound(self, state: Any) -> bool:
+        """Whether no cluster owes its likelihood to having very few rows. A prior ensures that."""
+        return True
+
+
 class Optimum(NamedTuple):
-    sound: bool  # False if a component owes its likelihood to having very few rows
+    sound: bool
     objective: float
     state: Any  # the algorithm's
 
@@ -51,8 +85,7 @@ class Optimum(NamedTuple):
 
 @dataclass
 class Search:
-    """algorithm: an optimiser on the rows. It has `state_with(labels)`, and for a state,
-        `labels_of`, `is_sound` and `parameters_at`.
+    """algorithm: an optimiser on the rows. It is a `Searchable`, and has a `step`.
 
     points: (feature, row), with no missing cell.
     fresh: gives the labels of a fresh try, from its number.
@@ -70,6 +103,9 @@ class Search:
 
     def start(self, on_whole_data: Callable[[Any], float] | None) -> Any:
         """The best optimum's parameters. After a sample, give the whole data's log likelihood."""
+        self.steps_left = self.effort * min(_WORK / self.step_work, _MOST_STEPS)
+        if self.steps_left < _LEAST_STEPS:  # not one try could be judged
+            return self.algorithm.from_labels(self.fresh(0))
         best, *others = sorted(self._optima(), key=lambda x: x[:2], reverse=True)
         finalists = [best]
         for other in others:
@@ -83,26 +119,28 @@ class Search:
 
     def _optima(self) -> list[Optimum]:
         """Where each try ended."""
-        self.steps_left = self.effort * min(_WORK / self.step_work, _MOST_STEPS)
-        effort = self.effort * min(self.points.shape[1] / _ROWS_FOR_FULL_EFFORT, 1)
+        n_rows = self.points.shape[1]
+        self.same = max(_SAME, _SAME_FOR_A_ROW * n_rows)
+        effort = self.effort * min(n_rows / _ROWS_FOR_FULL_EFFORT, 1)
         best = current = self._climb(self.fresh(0), -np.inf)
-        optima, kind, returns, failures = [best], "fresh", 0, 0
+        optima, kind, n_fresh, returns, failures = [best], "fresh", 1, 0, 0
         for number in count(1):
-            is_spent = self.steps_left <= 0 and number > 1
-            is_believed = returns >= effort * _RETURNS or failures >= effort * _PATIENCE
-            if self.n_clusters == 1 or is_spent or is_believed:
+            needed = np.clip(n_fresh * _SHARE_OF_RETURNS, _LEAST_RETURNS, _MOST_RETURNS)
+            is_believed = number >= effort * _LEAST_TRIES and returns >= effort * needed
+            is_spent = failures >= effort * _PATIENCE or (self.steps_left <= 0 and number > 1)
+            if self.n_clusters == 1 or is_believed or is_spent:
                 break
             labels = self._labels(kind, number, current)
-            may_be_dropped = best.sound and number >= _FRESH_TRIES
-            found = self._climb(labels, best.objective if may_be_dropped else -np.inf)
+            found = self._climb(labels, best.objective if best.sound else -np.inf)
             optima.append(found)
             lead = found.lead_over(best)
-            has_moved = lead > -_NEAR and abs(found.lead_over(current)) > _SAME
+            has_moved = lead > -_NEAR and abs(found.lead_over(current)) > self.same
 
             failures += 1
-            if lead > _SAME:
+            n_fresh += kind == "fresh"
+            if lead > self.same:
                 returns = failures = 0
-            elif lead > -_SAME and kind == "fresh":  # the other kinds set out from the best
+            elif lead > -self.same and kind == "fresh":  # the other kinds set out from the best
                 returns += 1
             if lead > 0:
                 best = found
@@ -121,14 +159,15 @@ class Search:
         return self._partly_forgotten(labels)
 
     def _climb(self, labels: np.ndarray, to_beat: float) -> Optimum:
-        state, objective = self.algorithm.state_with(labels), -np.inf
+        state = self.algorithm.state_near(self.algorithm.from_labels(labels))
+        objective = -np.inf
         for n_steps in range(1, _STEPS_OF_A_TRY + 1):
             before, objective = objective, self.algorithm.step(state, self.rng)
             self.steps_left -= 1
             gain = objective - before
             is_hopeless = n_steps > 3 and objective + _HOPE * gain < to_beat - _NEAR
-            is_spent = n_steps > 10 and self.steps_left <= 0
-            if gain < _SAME / 10 or is_hopeless or is_spent:
+            is_spent = n_steps > _LEAST_STEPS and self.steps_left <= 0
+            if gain < self.same / 10 or is_hopeless or is_spent:
                 break
         return Optimum(self.algorithm.is_sound(state), objective, state)
 
@@ -164,4 +203,9 @@ def clustering(
         points = whiteners(scatter + ridge)[0] @ points
     if way == 1:  # ranks, which no outlier can dominate
         points = np.array([np.searchsorted(np.sort(x), x) for x in points]) / n_rows
-    return k_means_labels(np.ascontiguousarray(points), n_clusters, rng)[0]
+    points, n_runs = np.ascontiguousarray(points), 1
+    if number == 0:  # on large problems it may be the only try
+        n_runs = int(np.clip(_K_MEANS_WORK / (points.size * n_clusters), 1, _FIRST_K_MEANS))
+    runs = [k_means_labels(points, n_clusters, rng) for _ in range(n_runs)]
+    labels, _ = min(runs, key=lambda run: run[1])
+    return labels
