@@ -31,7 +31,7 @@ _LEAST_STEPS, _STEPS_OF_A_TRY = 10, 40
 _FIRST_K_MEANS, _K_MEANS_WORK = (
     5,
     2e7,
-)  # runs for the first try, and multiplications in their passes
+)  # runs for the first try, and their multiplications
 _FRESH_TRIES = 5  # before the other kinds begin: one for each way of clustering
 _NEXT_KIND = {"fresh": "split-merge", "split-merge": "refit", "refit": "fresh"}
 _LEAST_TRIES = 7  # each way of clustering, and each other kind
