@@ -78,7 +78,10 @@ def test_degenerate_tables(engine, case):
     assert all(np.isfinite(values).all() for values in result.mean.values())
     assert np.linalg.eigvalsh(result.mean["covariances"]).min() > 0
     assert np.isfinite(result.score(rows))
-    assert ("floor" in result.stop_reason) == (engine.name == "EM")
+    if case == "wide":
+        assert ("floor" in result.stop_reason) == (engine.name == "EM")
+    else:  # a constant column counts as recorded in steps of 0.1
+        assert result.mean["covariances"][:, 1, 1].min() >= 0.999 * 0.06**2
 
 
 def test_restarts_prefer_runs_that_are_off_the_floor():

@@ -19,6 +19,11 @@ class TopicSites(CollapsedGibbs):
         advice = f"it takes up to {_MOST_PARAMETERS:,} parameters, not {size:,}. Use Gibbs()"
         return advice if size > _MOST_PARAMETERS else None
 
+    def start_chain(self, rng: np.random.Generator) -> Any:
+        from inference.exact.nuts import chain_at  # `refusal` must not wait for torch
+
+        return chain_at(self.start_sites(rng), {}, self.model, self.data, self.engine.warmup)
+
     def start_sites(self, rng: np.random.Generator) -> dict[str, np.ndarray]:
         priors = self.priors
         topics = priors.words + self.start(rng)

@@ -9,10 +9,13 @@ from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import numpy as np
+import pyro
 import torch
+from torch.distributions import AffineTransform, ComposeTransform
 
 from inference.gibbs.driver import Recorder, sample
 from inference.run import Outcome, Posterior, Run
+from inference.svi import subclassed
 from ppl_models.isolation import isolated_pyro
 from ppl_models.maths.workers import Workers
 
@@ -36,6 +39,42 @@ class Sites(Protocol):
     def state_from(self, sites: dict[str, torch.Tensor], rng: np.random.Generator) -> Any: ...
 
     def recorder(self, state: Any, n_stored: int) -> Recorder: ...
+
+
+def chain_at(
+    values: dict[str, np.ndarray], units: dict[str, float], model: Any, data: Any, warmup: int
+) -> State:
+    """A chain of one of the zoo's models, at these values of its sites.
+
+    Pyro's mass matrix cannot learn a spread under about 0.01, so a site may have smaller `units`.
+    """
+    start = {name: torch.tensor(value) for name, value in values.items()}
+
+    def kernel_with(transforms: Any) -> Any:
+        kernel = pyro.infer.NUTS(
+            model.model,
+            transforms=transforms,
+            init_strategy=pyro.infer.autoguide.init_to_value(values=start),
+            max_plate_nesting=1,
+        )
+        kernel.setup(warmup, data, marginal=True)
+        return kernel
+
+    kernel = kernel_with(None)
+    if units:
+        in_units = {
+            name: ComposeTransform([transform, AffineTransform(0.0, 1 / units.get(name, 1.0))])
+            for name, transform in kernel.transforms.items()
+        }
+        kernel = kernel_with(in_units)
+
+    def sites_at(position: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+        sites = {name: kernel.transforms[name].inv(x.detach()) for name, x in position.items()}
+        if set(sites) == set(start):
+            return sites
+        return subclassed.sites_given(model, data, sites, list(start))
+
+    return State(kernel, kernel.initial_params, sites_at)
 
 
 @dataclass

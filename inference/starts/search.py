@@ -106,9 +106,9 @@ class Search:
         self.steps_left = self.effort * min(_WORK / self.step_work, _MOST_STEPS)
         if self.steps_left < _LEAST_STEPS:  # not one try could be judged
             return self.algorithm.from_labels(self.fresh(0))
-        best, *others = sorted(self._optima(), key=lambda x: x[:2], reverse=True)
+        best, optima = self._optima()
         finalists = [best]
-        for other in others:
+        for other in sorted(optima, key=lambda x: (x.sound, x.objective), reverse=True):
             is_close = best.lead_over(other) < _CLOSE * self.points.shape[1] ** 0.5
             if is_close and finalists[-1].lead_over(other) > _NEAR:
                 finalists.append(other)
@@ -117,8 +117,8 @@ class Search:
             return starts[0]
         return max(starts, key=on_whole_data)
 
-    def _optima(self) -> list[Optimum]:
-        """Where each try ended."""
+    def _optima(self) -> tuple[Optimum, list[Optimum]]:
+        """The best, and where each try ended."""
         n_rows = self.points.shape[1]
         self.same = max(_SAME, _SAME_FOR_A_ROW * n_rows)
         effort = self.effort * min(n_rows / _ROWS_FOR_FULL_EFFORT, 1)
@@ -142,13 +142,13 @@ class Search:
                 returns = failures = 0
             elif lead > -self.same and kind == "fresh":  # the other kinds set out from the best
                 returns += 1
-            if lead > 0:
+            if lead > self.same / 10:  # rounding must not choose among labellings of one optimum
                 best = found
             if lead > -_NEAR:
                 current = found
             if number + 1 >= _FRESH_TRIES and not has_moved:  # a kind that works gets another turn
                 kind = _NEXT_KIND[kind]
-        return optima
+        return best, optima
 
     def _labels(self, kind: str, number: int, current: Optimum) -> np.ndarray:
         if kind == "fresh":

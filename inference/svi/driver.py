@@ -169,7 +169,9 @@ def ascend(guide: Guide, engine: Any, run: Run) -> Outcome:
             iterate(climb, step, settled, limit, run, partial(run.save, 0, progress))
         for name, value in pyro.get_param_store().named_parameters() if guide.averaged else ():
             value.data.copy_(averages[name])
-        parameters = {name: x.numpy(force=True) for name, x in pyro.get_param_store().items()}
+        # Copies, since every param is put back to its start on leaving.
+        store = pyro.get_param_store()
+        parameters = {name: x.numpy(force=True).copy() for name, x in store.items()}
         posterior = guide.posterior(parameters, climb.rng)
     outcome = climb.outcome(posterior, limit, run, objective.doubt)
     if objective.doubt:

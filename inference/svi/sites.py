@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyro
 import torch
-from torch.distributions import AffineTransform, ComposeTransform, biject_to, constraints
+from torch.distributions import biject_to, constraints
 
 from inference import registry
 from inference.algorithm import Algorithm
-from inference.exact.nuts import State
+from inference.exact.nuts import State, chain_at
 from inference.run import Posterior, n_draws_from_q
 from inference.starts.factors import FactorProblem
 from inference.starts.gmm import MixtureProblem, Parameters
@@ -77,34 +77,8 @@ class NormalGuide:
 
     def start_chain(self, rng: np.random.Generator) -> State:
         """For NUTS."""
-        values = self._checked_start(rng)
-        start = {name: torch.tensor(value) for name, value in values.items()}
-        kernel = self._kernel(start, None)
-        if units := self.units(values):
-            # Pyro's mass matrix cannot learn a spread under about 0.01, so positions are in units.
-            transforms = {
-                name: ComposeTransform([transform, AffineTransform(0.0, 1 / units.get(name, 1.0))])
-                for name, transform in kernel.transforms.items()
-            }
-            kernel = self._kernel(start, transforms)
-
-        def sites_at(position: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
-            sites = {name: kernel.transforms[name].inv(x.detach()) for name, x in position.items()}
-            if set(sites) == set(start):
-                return sites
-            return subclassed.sites_given(self.model, self.data, sites, list(start))
-
-        return State(kernel, kernel.initial_params, sites_at)
-
-    def _kernel(self, start: dict[str, torch.Tensor], transforms: Any) -> Any:
-        kernel = pyro.infer.NUTS(
-            self.model.model,
-            transforms=transforms,
-            init_strategy=pyro.infer.autoguide.init_to_value(values=start),
-            max_plate_nesting=1,
-        )
-        kernel.setup(self.engine.warmup, self.data, marginal=True)
-        return kernel
+        sites = self._checked_start(rng)
+        return chain_at(sites, self.units(sites), self.model, self.data, self.engine.warmup)
 
     def start_scale(self, name: str) -> float:
         return min(self.n_observations**-0.5, 0.05)

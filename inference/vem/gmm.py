@@ -49,6 +49,7 @@ class Point(NamedTuple):
 class OnlineState:
     point: Point
     t: int = 0
+    last_pass: Point | None = None  # of every row's r, with no noise from minibatches
 
 
 class _Variational(MixtureProblem):
@@ -152,7 +153,8 @@ class OnlineMeanField(_Variational):
             state.t += 1
             whole = whole.joined(new.moments)
             entropy += new_entropy
-        return self.bound(Point(whole, state.point.log_multiples), entropy)
+        state.last_pass = Point(whole, state.point.log_multiples)
+        return self.bound(state.last_pass, entropy)
 
     def posterior(self, state: OnlineState) -> Posterior:
-        return self.posterior_at(state.point)
+        return self.posterior_at(state.last_pass or state.point)
