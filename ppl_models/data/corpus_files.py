@@ -9,8 +9,10 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from ppl_models.data import delimited, files
+from ppl_models.data import files
 from ppl_models.data.corpus import Corpus
+from ppl_models.data.frames import read_frame
+from ppl_models.data.read_options import ReadOptions
 
 FORMATS = ("lines", "csv", "tsv", "jsonl", "ldac", "uci")
 _BY_SUFFIX = {
@@ -51,7 +53,8 @@ def read_corpus(
         raise ValueError(f"There is no file or folder {path}")
     if format not in (None, *FORMATS):
         raise ValueError(f"format must be one of {', '.join(FORMATS)}, not {format!r}")
-    text = "" if path.is_dir() else files.read_text(path, encoding)
+    is_binary = path.suffix.lower() in files.BINARY_TABLES
+    text = "" if path.is_dir() or is_binary else files.read_text(path, encoding)
     format = "folder" if path.is_dir() else format or _format_of(path, text)
     if format not in ("csv", "tsv", "jsonl") and (column is not None or id_column is not None):
         raise ValueError(f"{path} is read as {format}, which has no columns")
@@ -61,7 +64,7 @@ def read_corpus(
         texts, metadata = _read_folder(path, encoding)
         return Corpus.from_texts(texts, **{"metadata": metadata, **options})
     try:
-        if not text.strip():
+        if not (is_binary or text.strip()):
             raise ValueError("The file is empty")
         if format in ("ldac", "uci"):
             labels = {name: options.pop(name, None) for name in ("ids", "metadata")}
@@ -73,7 +76,7 @@ def read_corpus(
             return corpus.filter(**options) if options else corpus
         if format == "lines":
             return Corpus.from_texts(pd.Series(dict(files.numbered_lines(text))), **options)
-        texts, metadata = _parse_table(text, format, column, id_column)
+        texts, metadata = _parse_table(path, encoding, format, column, id_column)
         return Corpus.from_texts(texts, **{"metadata": metadata, **options})
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
@@ -81,7 +84,7 @@ def read_corpus(
 
 def holds_counts(path: Path, format: str | None, encoding: str) -> bool:
     """Whether `read_corpus` would read counts, to which no text option applies."""
-    if format is None and path.is_file():
+    if format is None and path.is_file() and files.suffix(path) not in _BY_SUFFIX:
         format = _format_of(path, files.read_text(path, encoding))
     return format in ("ldac", "uci")
 
@@ -111,14 +114,15 @@ def _read_folder(folder: Path, encoding: str) -> tuple[pd.Series, pd.DataFrame]:
 
 
 def _parse_table(
-    text: str, format: str, column: str | None, id_column: str | None
+    path: Path, encoding: str, format: str, column: str | None, id_column: str | None
 ) -> tuple[pd.Series, pd.DataFrame]:
-    separator = "\t" if format == "tsv" else None
-    if format == "jsonl":
-        table = files.parse_json_lines(text)
-    else:
-        text = delimited.without_title(text)
-        table = delimited.parse_csv(text, separator).reset_index(drop=True)
+    options = ReadOptions(encoding, header=True, separator="\t" if format == "tsv" else None)
+    is_json = format == "jsonl"
+    table = read_frame(path, options, as_text=True, is_json=is_json)
+    if not is_json:
+        table = table.dropna(how="all")
+    typed = read_frame(path, options, is_json=is_json).loc[table.index]
+    table = table.reset_index(drop=True)
     if table.empty:
         raise ValueError("The table has no rows")
     for option, name in (("column", column), ("id_column", id_column)):
@@ -129,15 +133,8 @@ def _parse_table(
         id_column = next((name for name in table if name.lower() in ("id", "doc_id")), None)
     if id_column is not None:
         ids = table.pop(id_column)
-        table.index = texts.index = pd.Index(
-            (ids.str.strip() if format != "jsonl" else ids).tolist()
-        )
-    if format == "jsonl":
-        metadata = table.infer_objects()
-    else:
-        metadata = delimited.with_decimal_points(table, text, "The file").apply(
-            delimited.with_numbers
-        )
+        table.index = texts.index = pd.Index([x.strip() if isinstance(x, str) else x for x in ids])
+    metadata = typed[table.columns].set_axis(table.index)
     return texts.where(texts.notna(), ""), metadata
 
 
