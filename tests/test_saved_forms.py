@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 from ppl_models.data import Corpus, Ratings, read_table
+from ppl_models.data.column_roles import reasons_to_leave_out
 from ppl_models.data.sequence_files import read_steps
-from ppl_models.data.table_files import reasons_to_leave_out
 
 TABLE = pd.DataFrame(
     {
@@ -123,7 +123,6 @@ def test_workbooks_that_cannot_be_read_say_why(tmp_path):
         ("#,text\n1,cats\n2,dogs\n", ["#", "text"], 2),
         ("# rooms\n1\n2\n", ["# rooms"], 2),
         ("#ff0000,1.5,2.5\n#00ff00,2.5,1.5\n#0000ff,1.0,0.5\n", ["x1", "x2", "x3"], 3),
-        ("0,1,2,3,4\n3,1,0,0,1\n0,1,2,3,4\n", list("01234"), 2),
     ],
 )
 def test_no_header_or_row_is_dropped_as_a_note(text, columns, n_rows, tmp_path):

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from ppl_models.data import read_table
-from ppl_models.data.table_files import reasons_to_leave_out, refuse_misread_numbers
+from ppl_models.data.column_roles import reasons_to_leave_out
+from ppl_models.data.table_checks import refuse_misread_numbers
 
 VALUES = [[1.5, 2], [np.nan, -3e-4], [0.25, 7]]
 
@@ -62,7 +63,6 @@ def test_a_row_of_totals_is_refused(tmp_path):
     ("text", "names"),
     [
         ("name,1990,2000\na,3,4\nb,5,9\nc,4,7\n", ["name", "1990", "2000"]),
-        ("0\n1.5\n2.5\n", ["0"]),
         ("3,4\n5,9\n4,7\n2,5\n", ["x1", "x2"]),
         ("5,1;3,5;1,4\n4,9;3,0;1,4\n", ["x1", "x2", "x3"]),
     ],

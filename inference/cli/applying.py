@@ -4,18 +4,22 @@ import io
 import re
 import sys
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from inference.cli import common, models
-from inference.cli.common import Encoding, SavedFit
+from inference.cli.common import SavedFit
+from inference.cli.reading import names_in, say_columns, with_read_options
+from ppl_models.data.read_options import UNSTATED, ReadOptions
 
 # Three letters in any alphabet. pandas may hand a pattern to Arrow, whose \W knows only ASCII.
 _WORD = re.compile(r"[^\W\d]{3}")
 
 
+@with_read_options
 def apply(
     fit: SavedFit,
     file: Annotated[Path, Argument(help="New data, in a form that `fit` reads.")],
@@ -31,7 +35,7 @@ def apply(
     columns: Annotated[str | None, Option(help="The user and item columns, with a comma.")] = None,
     time: models.Time = None,
     sequence: models.SequenceColumn = None,
-    encoding: Encoding = "utf-8",
+    reading: ReadOptions = UNSTATED,
 ) -> None:
     """Apply a saved fit to new data, and write a table.
 
@@ -57,19 +61,22 @@ def apply(
     reader, known = _READERS.get(name, (_rows, ["id_column"]))
     if unused := set(options) - set(known):
         raise ValueError(f"--{min(unused).replace('_', '-')} does not apply to {name}")
-    table = common.read_inputs(lambda: reader(result, file, encoding, **options), [out])
+    table = common.read_inputs(lambda: reader(result, file, reading, **options), [out], sys.stderr)
     text = _as_csv(table)
     if out is None:
         sys.stdout.write(text)
         return
-    with replacing(out) as partial:  # the byte-order mark tells Excel that this is UTF-8
-        partial.write_text(text, encoding="utf-8" if text.isascii() else "utf-8-sig", newline="")
+    with replacing(out) as new:  # the byte-order mark tells Excel that this is UTF-8
+        new.write_text(text, encoding="utf-8" if text.isascii() else "utf-8-sig", newline="")
 
 
-def _texts(result: Any, file: Path, encoding: str, **options: Any) -> Any:
+def _texts(result: Any, file: Path, reading: ReadOptions, **options: Any) -> Any:
     from ppl_models.data import Corpus
     from ppl_models.data.corpus_files import holds_counts
 
+    encoding = reading.encoding
+    if reading != ReadOptions(encoding):
+        raise ValueError("Of the options for reading a table, only --encoding applies to texts")
     if result.data.tokenizer and not holds_counts(file, options.get("format"), encoding):
         options |= asdict(result.data.tokenizer) | {"min_count": 1}
     table = result.transform(Corpus.read(file, encoding=encoding, **options))
@@ -80,69 +87,139 @@ def _texts(result: Any, file: Path, encoding: str, **options: Any) -> Any:
     return _numbered(table)
 
 
-def _rows(result: Any, file: Path, encoding: str, id_column: str | None = None) -> Any:
-    import pandas as pd
+def _rows(result: Any, file: Path, reading: ReadOptions, id_column: str | None = None) -> Any:
+    from ppl_models.data import files
+    from ppl_models.data.frames import read_cells
+    from ppl_models.data.table_checks import refuse_summary_rows
 
-    from ppl_models.data import delimited
-    from ppl_models.data.table_files import is_id, read_cells
-
-    cells = read_cells(file, encoding)
-    if id_column is None:
-        others = [name for name in cells if name not in result.data.columns]
-        labels = [x for x in others if cells[x].is_unique and all(map(_WORD.search, cells[x]))]
-        id_column = next(iter([*filter(is_id, others), *labels]), None)
-    elif id_column not in cells:
-        raise ValueError(f"{file} has no column {id_column!r}. Its columns are {list(cells)}")
-    ids = (
-        pd.Index(cells.index + 1, name="row")
-        if id_column is None
-        else pd.Index(cells.pop(id_column), name=id_column or "id")
-    )
-    rows = _in_columns(result, cells.apply(delimited.with_numbers)).set_axis(ids)
+    with files.naming(file):
+        cells = read_cells(file, reading, header_rule=partial(_is_header, result))
+        cells.report()
+        frame = cells.typed()
+        refuse_summary_rows(frame, reading)
+        if id_column is None:
+            id_column = _id_column(frame.drop(columns=result.data.columns, errors="ignore"))
+        labels = _written(cells, [id_column])
+        rows = _in_columns(result, frame, id_column, reading)
     table = _numbered(result.transform(rows))
     if hasattr(result, "predict"):
         table.insert(0, "component", table.to_numpy().argmax(axis=1))
-    return table.assign(log_density=result.log_density(rows).to_numpy())
+    return _labelled(table.assign(log_density=result.log_density(rows).to_numpy()), labels)
 
 
-def _steps(result: Any, file: Path, encoding: str, **options: Any) -> Any:
-    from ppl_models.data.sequence_files import by_sequence, read_steps
+def _steps(
+    result: Any,
+    file: Path,
+    reading: ReadOptions,
+    id_column: str | None = None,
+    time: str | None = None,
+    sequence: str | None = None,
+) -> Any:
+    import pandas as pd
 
-    steps, names = read_steps(file, encoding, **options)
-    data = by_sequence(_in_columns(result, steps), names)
+    from ppl_models.data import files
+    from ppl_models.data.sequence_files import read_step_file
+
+    with files.naming(file):
+        is_header = partial(_is_header, result)
+        steps = read_step_file(file, reading, time, sequence, result.data.columns, is_header)
+        data = steps.as_sequences(_in_columns(result, steps.table, id_column, reading))
+        labels = _written(steps.cells, [id_column] if id_column else steps.keys)
     table = _numbered(result.smooth(data))
     table.insert(0, "state", result.viterbi(data).to_numpy())
-    return table if table.index.names != [None] else table.rename_axis("time")
+    # The rows' numbers go through the same sorting and grouping as the steps did.
+    rows = steps.as_sequences(steps.table.index.to_frame())
+    rows = pd.concat(rows) if isinstance(rows, dict) else rows
+    if sequence is not None and id_column is None:
+        labels = labels.rename(columns={sequence: "sequence"})
+    return _labelled(table, labels.loc[rows["row"]])
 
 
-def _pairs(result: Any, file: Path, encoding: str, columns: str | None = None) -> Any:
+def _pairs(result: Any, file: Path, reading: ReadOptions, columns: str | None = None) -> Any:
     from ppl_models.data.rating_files import read_pairs
 
     known = result.data.user_ids, result.data.item_ids
-    return result.predict(*read_pairs(file, columns and models.names_in(columns), encoding, known))
+    labels, (users, items) = read_pairs(file, names_in(columns), reading, known)
+    return _labelled(result.predict(users, items), labels)
 
 
 _FOR_TEXT = (_texts, ["format", "column", "id_column", "vocabulary"])
 _READERS: dict[str, tuple[Any, list[str]]] = {
     "LDA": _FOR_TEXT,
     "WordEmbedding": _FOR_TEXT,
-    "HMM": (_steps, ["time", "sequence"]),
+    "HMM": (_steps, ["id_column", "time", "sequence"]),
     "MatrixCompletion": (_pairs, ["columns"]),
 }
 
 
-def _in_columns(result: Any, table: Any) -> Any:
+def _is_header(result: Any, row: list[str]) -> bool | None:
+    """The fit's own names and symbols settle what a short file could not."""
+    columns, symbols = result.data.columns, getattr(result.data, "symbols", None)
+    if symbols is not None and set(map(str, symbols)).issuperset(row):
+        return False
+    return True if set(columns) <= set(row) else None
+
+
+def _id_column(others: Any) -> str | None:
+    """The first column of ids, or else of distinct names."""
+    from ppl_models.data.column_roles import is_id
+
+    for name in filter(is_id, others):
+        return str(name)
+    for name, column in others.items():
+        if column.is_unique and all(isinstance(x, str) and _WORD.search(x) for x in column):
+            return str(name)
+    return None
+
+
+def _written(cells: Any, names: list[Any]) -> Any:
+    """These columns as the file has them, indexed by row number. None is no column."""
+    import pandas as pd
+
+    names = [name for name in names if name is not None]
+    for name in names:
+        if name not in cells.names:
+            raise ValueError(f"There is no column {name!r}. The columns are {cells.names!r:.1000}")
+    return pd.DataFrame({name or "id": cells.written(name) for name in names}, cells.rows)
+
+
+def _in_columns(result: Any, table: Any, id_column: str | None, reading: ReadOptions) -> Any:
     """The fit's columns, by name; or by position, if it has no names."""
-    from ppl_models.data.table_files import refuse_misread_numbers
+    from ppl_models.data.table_checks import refuse_misread_numbers, refuse_missing_codes
 
     wanted = result.data.columns
-    if wanted.dtype.kind != "i" and not len(wanted) == table.shape[1] == 1:
+    used = [name for name in table if name != id_column]
+    if wanted.dtype.kind != "i" and not len(wanted) == len(used) == 1:
         if len(absent := wanted.difference(table.columns)):
             raise ValueError(f"The data lacks the columns {absent.tolist()}")
-        table = table[wanted]
+        used = list(wanted)
     if getattr(result.data, "symbols", None) is None:
-        refuse_misread_numbers(table)
-    return table
+        refuse_misread_numbers(table[used])
+        refuse_missing_codes(table[used], reading)
+    reasons = dict.fromkeys(table.columns.drop(used), "it is not in the fit")
+    if id_column in reasons:
+        reasons[id_column] = "it names the rows"
+    say_columns(table, used, reasons)
+    return table[used]
+
+
+def _labelled(table: Any, labels: Any) -> Any:
+    """Under the file's own labels. Where those cannot tell its rows apart, their numbers do."""
+    import pandas as pd
+
+    if not len(labels.columns):
+        return table.set_axis(labels.index)
+    text = labels.astype(object).where(labels.notna(), "").astype(str)
+    is_altered = text.map(lambda cell: not cell or _plain(cell) != cell).any(axis=None)
+    if is_altered or text.duplicated().any():
+        table = table.assign(row=labels.index)
+    return table.set_axis(pd.MultiIndex.from_frame(text))
+
+
+def _plain(cell: Any) -> Any:
+    """An apostrophe goes before text that a spreadsheet would run. A number is safe."""
+    is_formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{cell}" if is_formula and not re.fullmatch(r"[-+][0-9.]+", cell) else cell
 
 
 def _numbered(table: Any) -> Any:
@@ -150,22 +227,15 @@ def _numbered(table: Any) -> Any:
 
 
 def _as_csv(table: Any) -> str:
-    """Text is quoted. An apostrophe goes before any that a spreadsheet would run."""
+    """Text is quoted."""
     import pyarrow as pa
     import pyarrow.csv
 
-    def plain(cell: Any) -> Any:
-        return (
-            f"'{cell}"
-            if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
-            else cell
-        )
-
     def written(column: Any) -> Any:
-        return column if column.dtype.kind in "iuf" else column.astype(str).map(plain)
+        return column if column.dtype.kind in "iuf" else column.astype(str).map(_plain)
 
     table = table.reset_index(allow_duplicates=True)
-    names = [plain(str(name)) for name in table]
+    names = [_plain(str(name)) for name in table]
     columns = [pa.array(written(column)) for _, column in table.items()]
     pyarrow.csv.write_csv(pa.Table.from_arrays(columns, names), buffer := io.BytesIO())
     return buffer.getvalue().decode()

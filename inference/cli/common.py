@@ -1,15 +1,17 @@
 """What the commands of every model share. Heavy imports wait, so that --help is quick."""
 
+import sys
 from collections.abc import Callable
 from inspect import Signature, signature
 from itertools import product
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, NamedTuple, TextIO
 
 from typer import Argument, Exit, Option
 
 import inference
 from inference import registry
+from inference.cli.reading import reporting
 
 SavedFit = Annotated[Path, Argument(help="A file written by `fit --out`.")]
 Seed = Annotated[int | None, Option(help="Fixes the result. By default one is drawn, and printed.")]
@@ -59,7 +61,7 @@ def fit(
 ) -> None:
     chosen = None if engine is None else engine_named(job.model, engine)
     check_outputs([out, checkpoint], [file])
-    data = read_inputs(job.read, [out, checkpoint])
+    data = read_inputs(job.read, [out, checkpoint], sys.stdout)
     result = inference.fit(
         job.model,
         data,
@@ -91,7 +93,7 @@ def compare(
 ) -> None:
     chosen = [engine_named(job.model, name) for name in engine or []]
     check_outputs([report], [file])
-    data = job.model.prepare(read_inputs(job.read, [report]))
+    data = job.model.prepare(read_inputs(job.read, [report], sys.stdout))
     result = inference.compare(
         job.model,
         data,
@@ -141,13 +143,13 @@ def check_outputs(outputs: list[Path | None], inputs: list[Path]) -> None:
             raise ValueError(f"Writing there would overwrite the data in {source}")
 
 
-def read_inputs(read: Callable[[], Any], outputs: list[Path | None]) -> Any:
-    """What `read` gives, unless one of the files that it opened is also an output."""
+def read_inputs(read: Callable[[], Any], outputs: list[Path | None], stream: TextIO | None) -> Any:
+    """What `read` gives, unless a file that it opened is an output. Its report goes to `stream`."""
     from ppl_models.data.files import recording_inputs
 
-    with recording_inputs() as inputs:
+    with recording_inputs() as inputs, reporting(stream):
         data = read()
-    check_outputs(outputs, inputs)
+        check_outputs(outputs, inputs)
     return data
 
 

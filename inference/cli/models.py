@@ -6,6 +6,8 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from inference.cli.common import Encoding, Job
+from inference.cli.reading import names_in, steps, table, with_read_options
+from ppl_models.data.read_options import UNSTATED, ReadOptions
 
 Texts = Annotated[
     Path,
@@ -26,11 +28,15 @@ MinCount = Annotated[int | None, Option(help="Drop words with fewer tokens.")]
 StopWords = Annotated[str | None, Option(help="english (the default), none, or a file of words.")]
 Rows = Annotated[
     Path,
-    Argument(help="A CSV, Excel or Parquet file. Blank and NA cells are missing."),
+    Argument(help="A CSV, Excel, Parquet or JSON file. Blank and NA cells are missing."),
 ]
 Components = Annotated[int, Option(help="The number of components or factors.")]
 Columns = Annotated[
     str | None, Option(help="Comma-separated columns to use. By default, all measurements.")
+]
+Cases = Annotated[
+    int | None,
+    Option(help="If the file is a covariance or correlation matrix: its number of cases."),
 ]
 Rotation = Annotated[str, Option(help="varimax, promax, oblimin or none.")]
 Kind = Annotated[str, Option(help="Of Gaussians: full, tied, diagonal or spherical.")]
@@ -58,47 +64,53 @@ def lda(
     )
 
 
+@with_read_options
 def gmm(
     file: Rows,
     components: Components,
     covariance: Kind = "full",
     columns: Columns = None,
-    encoding: Encoding = "utf-8",
+    reading: ReadOptions = UNSTATED,
 ) -> Job:
     """a Gaussian mixture"""
     from ppl_models import GaussianMixture
 
-    return Job(GaussianMixture(components, covariance), lambda: _table(file, columns, encoding))
+    return Job(GaussianMixture(components, covariance), lambda: table(file, columns, reading))
 
 
+@with_read_options
 def ppca(
     file: Rows,
     components: Components,
     rotation: Rotation = "none",
     columns: Columns = None,
-    encoding: Encoding = "utf-8",
+    n: Cases = None,
+    reading: ReadOptions = UNSTATED,
 ) -> Job:
     """probabilistic PCA"""
     from ppl_models import PPCA
 
     model = PPCA(components, _rotation(rotation))
-    return Job(model, lambda: _table(file, columns, encoding))
+    return Job(model, lambda: table(file, columns, reading, n))
 
 
+@with_read_options
 def fa(
     file: Rows,
     components: Components,
     rotation: Rotation = "varimax",
     columns: Columns = None,
-    encoding: Encoding = "utf-8",
+    n: Cases = None,
+    reading: ReadOptions = UNSTATED,
 ) -> Job:
     """factor analysis"""
     from ppl_models import FactorAnalysis
 
     model = FactorAnalysis(components, _rotation(rotation))
-    return Job(model, lambda: _table(file, columns, encoding))
+    return Job(model, lambda: table(file, columns, reading, n))
 
 
+@with_read_options
 def hmm(
     file: Annotated[
         Path, Argument(help="A table with a row for each step, one line of steps, or FASTA.")
@@ -112,21 +124,17 @@ def hmm(
     columns: Columns = None,
     time: Time = None,
     sequence: SequenceColumn = None,
-    encoding: Encoding = "utf-8",
+    reading: ReadOptions = UNSTATED,
 ) -> Job:
     """a hidden Markov model"""
     from ppl_models import HMM
-    from ppl_models.data.sequence_files import by_sequence, read_steps
 
-    def read() -> Any:
-        steps, names = read_steps(file, encoding, time, sequence)
-        print(f"Steps are in the order of {steps.index.name or 'the file'}")
-        steps = steps[_chosen_columns(file, steps, columns, symbols=emission == "categorical")]
-        return by_sequence(steps, names)
-
-    return Job(HMM(states, emission, covariance=covariance, stickiness=stickiness), read)
+    model = HMM(states, emission, covariance=covariance, stickiness=stickiness)
+    are_symbols = emission == "categorical"
+    return Job(model, lambda: steps(file, columns, reading, time, sequence, are_symbols))
 
 
+@with_read_options
 def ratings(
     file: Annotated[
         Path, Argument(help="A CSV, Excel or Parquet file with a row for each rating.")
@@ -135,15 +143,13 @@ def ratings(
     columns: Annotated[
         str | None, Option(help="The user, item and rating columns, with commas.")
     ] = None,
-    encoding: Encoding = "utf-8",
+    reading: ReadOptions = UNSTATED,
 ) -> Job:
     """matrix completion for ratings"""
     from ppl_models import MatrixCompletion
-    from ppl_models.data import Ratings
+    from ppl_models.data.rating_files import read_ratings
 
-    return Job(
-        MatrixCompletion(rank), lambda: Ratings.read(file, columns and names_in(columns), encoding)
-    )
+    return Job(MatrixCompletion(rank), lambda: read_ratings(file, names_in(columns), reading))
 
 
 def embedding(
@@ -182,10 +188,6 @@ JOBS: dict[str, Any] = {
 }
 
 
-def names_in(columns: str) -> list[str]:
-    return [name.strip() for name in columns.split(",")]
-
-
 def _rotation(name: str) -> str | None:
     return None if name.lower() == "none" else name.lower()
 
@@ -202,37 +204,3 @@ def _corpus(
     elif stop_words not in (None, "english"):
         options["stop_words"] = files.read_text(Path(str(stop_words)), encoding).split()
     return Corpus.read(file, encoding=encoding, **options)
-
-
-def _table(path: Path, columns: str | None, encoding: str) -> Any:
-    from ppl_models.data import read_table
-
-    frame = read_table(path, encoding)
-    return frame[_chosen_columns(path, frame, columns)]
-
-
-def _chosen_columns(
-    path: Path, frame: Any, columns: str | None, symbols: bool = False
-) -> list[str]:
-    """Says which columns are used, and why each other one is not."""
-    from ppl_models.data.table_files import reasons_to_leave_out, refuse_misread_numbers
-
-    reasons = reasons_to_leave_out(frame, text_is_data=symbols)
-    used = [name for name in frame if name not in reasons]
-    if columns is not None:
-        used = names_in(columns)
-        for name in used:
-            if name not in frame:
-                raise ValueError(f"{path} has no column {name!r}. Its columns are {list(frame)}")
-            if frame[name].dtype.kind not in "iuf" and not symbols:
-                raise ValueError(f"Column {name!r} cannot be used: {reasons[name]}")
-        reasons = {name: "it is not in --columns" for name in frame if name not in used}
-    elif not symbols:
-        refuse_misread_numbers(frame)
-    left_out = "".join(f"\nLeft out {name!r}: {reason}" for name, reason in reasons.items())
-    if not used:
-        raise ValueError(f"{path} has no column of measurements{left_out}")
-    if symbols and len(used) > 1:
-        raise ValueError(f"Say which of {used} holds the symbols, with --columns")
-    print(f"Columns used: {', '.join(used)}{left_out}")
-    return used

@@ -1,10 +1,13 @@
-"""Tables in CSV, as people save them: separators, titles, headers and numbers."""
+"""Delimited text, cut into cells by Arrow's CSV reader."""
 
 import csv
 import io
 import re
-from collections.abc import Callable
+from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,232 +16,230 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-_NUMBER = r"(?i:[-+]?(?:(?:(?:0|[1-9][0-9]{0,14})(?:\.[0-9]*)?|\.[0-9]+)(?:e[-+]?[0-9]+)?|inf))"
-# For use within [ ]. pandas may hand a pattern to Arrow, whose \s knows only ASCII's spaces.
-SPACES = "\\s\u00a0\u1680\u2000-\u200a\u202f\u205f\u3000"
-_IN_THOUSANDS = rf"[{SPACES}]*-?[1-9]\d{{0,2}}(?:\.\d{{3}})+[{SPACES}]*"
-_MOST_TITLE_LINES = 20
-_MISSING = ["", "NA", "N/A", "n/a", "NaN", "nan", "null", "NULL", "#N/A", "<NA>", "?", "."]
+from ppl_models.data import files, layout
+from ppl_models.data.dates import looks_like_a_date
+from ppl_models.data.grid import Grid, bytes_of
+from ppl_models.data.layout import Row
+from ppl_models.data.numerals import as_number
+from ppl_models.data.read_options import ReadOptions
+
+_BLOCK_CELLS = 2**15  # keeps temporary arrays small
+_WIDE = 200  # from here on, the CSV reader's cost for each column outweighs that for the cells
+_QUOTED = re.compile(r'"[^"]*"')
 
 
-def separator_of(text: str) -> str:
-    """A tab or semicolon that cuts the first rows alike; else the commonest mark in the first."""
-    lines = re.sub(r'"[^"]*"', "", text.lstrip(" \n")[:100_000]).split("\n")[:5]
+def read_delimited(path: Path, head: str, options: ReadOptions) -> tuple[Grid, int, str]:
+    """Every cell below the title, as text; the title's number of lines; and the separator."""
+    lines = head.split("\n", 100)[:100]
+    n_title, separator = _title_and_separator(lines, options)
+    top = "\n".join(lines[n_title:])
+    first, *rest = _rows(top, separator, 2)
+    # R's write.table gives no name to its quoted row labels.
+    lacks_a_name = re.match(r'".*"\n"', top) and rest and len(rest[0]) == len(first) + 1
+    is_padded = separator == " " and re.search(r"(?m)^ | $|  |\t", top)
+    is_plain = len(separator.encode()) == 1 and not (lacks_a_name or is_padded)
+    # An ordinary file is read a part at a time. Any doubt is settled from its whole text, below.
+    if is_plain and len(first) >= _WIDE:
+        lines_below = islice(files.read_lines(path, options.encoding), n_title, None)
+        if grid := _by_lines(lines_below, len(first), separator):
+            return grid, n_title, separator
+    elif is_plain and options.encoding.lower() in ("utf-8", "utf8", "utf-8-sig"):
+        with suppress(pa.ArrowInvalid, OSError), pa.input_stream(path) as stream:
+            grid = _by_arrow(stream, len(first), separator, skip=n_title)
+            if all(map(_is_ordinary, grid.blocks)):
+                return grid, n_title, separator
+    text = files.read_text(path, options.encoding).split("\n", n_title)[-1]
+    if lacks_a_name:
+        text = '""' + separator + text
+    return _from_text(text, separator, n_title, options), n_title, separator
+
+
+def separator_of(lines: list[str], options: ReadOptions) -> str:
+    """A mark that cuts the first lines alike; or else the commonest one in the first."""
+    if options.separator:
+        return options.separator
+    text = "\n".join(lines)
+    lines = [line for line in _QUOTED.sub("x", text).split("\n") if line.strip()] or [""]
+    if re.match(r"\s*\w+::\w+", lines[0]):  # as MovieLens has it
+        return "::"
     for mark in "\t;":  # decimal commas can outnumber them
-        if mark in lines[0] and len({line.count(mark) for line in lines if line.strip()}) == 1:
+        if mark in lines[0] and len({line.count(mark) for line in lines}) == 1:
             return mark
-    return max(",;\t", key=lines[0].count)
+    commas_are_in_numbers = "," in (options.decimal, options.thousands) and '"' not in text
+    marks = ";\t" if commas_are_in_numbers else ",;\t"
+    if any(mark in lines[0] for mark in marks):
+        return max(marks, key=lines[0].count)
+    if "|" in lines[0] and len({line.count("|") for line in lines}) == 1:
+        return "|"
+    if text.lstrip().startswith('"') and re.fullmatch("x(?: x)+", lines[0]):  # all are quoted
+        return " "
+    if options.thousands != " " and _are_spaced([line.split() for line in lines]):
+        return " "
+    return marks[0]
 
 
-def without_title(text: str) -> str:
-    """The text with blank lines in place of any notes above the table, and of Excel's sep= line."""
-    lines = text[:100_000].split("\n")
-    for first, line in enumerate(lines[: _MOST_TITLE_LINES + 1]):
-        try:
-            begins = first > 0 and line.strip(' ,;\t"') and _begins_a_table(lines, first)
-        except csv.Error:
+def _are_spaced(rows: list[Row]) -> bool:
+    """Spaces also stand within cells, as in "light rain" and "Jan 2020". So numbers must show."""
+    first, last = rows[0], rows[-1]
+    if len(first) < 2 or len(last) - len(first) not in (0, 1) or looks_like_a_date(" ".join(last)):
+        return False
+    n_numbers = max(sum(as_number(cell) is not None for cell in row[:10]) for row in rows)
+    if n_numbers > 1 and 2 * n_numbers >= len(last[:10]):
+        return True
+    is_labelled = not layout.has_number(first) or len(first) > 2 or looks_like_a_date(first[0])
+    is_even = len({len(row) for row in rows[1:]}) == 1
+    return is_even and is_labelled and all(map(layout.has_number, rows[1:]))
+
+
+def _title_and_separator(lines: list[str], options: ReadOptions) -> tuple[int, str]:
+    start = next((i for i, line in enumerate(lines) if line.strip(' ,;\t"')), None)
+    if start is None:
+        raise ValueError("The table is empty")
+    if stated := re.fullmatch(r'"?sep=(.)"?', lines[start]):  # Excel's
+        rest = lines[start + 1 :]
+        n_title, separator = _title_and_separator(rest, replace(options, separator=stated[1]))
+        return start + 1 + n_title, options.separator or separator
+    for first in range(start + 1, min(len(lines), start + layout.MOST_TITLE_ROWS + 1)):
+        if not lines[first].strip(' ,;\t"'):
+            continue
+        below = lines[first : first + 6]
+        separator = separator_of(below, options)
+        # Spaces do not cut a title into cells.
+        title_mark = "\t" if separator == " " else separator
+        if not layout.could_be_a_note(_rows(lines[start], title_mark)[0]):
+            continue
+        is_spaced = separator == " " and not lines[start].startswith("#")
+        if is_spaced and len(lines[start].split()) == len(lines[first].split()):
             break
-        if begins:
-            return "\n" * first + text.split("\n", first)[-1]
-    return text
+        above = [_rows(line, title_mark)[0] for line in lines[start:first]]
+        rows = _rows("\n".join(below), separator)
+        if any(rows[0]) and layout.is_title(above, rows, options):
+            return first, separator
+    return start, separator_of(lines[start : start + 6], options)
 
 
-def _begins_a_table(lines: list[str], first: int) -> bool:
-    """Whether all above this line are notes.
-
-    A note fills one cell where the table fills several. So does the header of a lone column whose
-    cells hold commas; so a note must also be set apart, or stand above names and then numbers.
-    A line that begins with # is a note, unless it could as well be the header or a row.
-    """
-    separator = separator_of(below := "\n".join(lines[first : first + 6]))
-    header, *rows = (row for row in _cells(below, separator) if any(row))
-    if any(len(row) != len(header) for row in rows[:-1] or rows):
-        return False
-    notes = [_cells(line, separator)[0] for line in lines[:first] if not re.match("sep=.$", line)]
-    is_header = not _has_number(header) and not header[0].startswith("# ")
-    names_numbers = is_header and bool(rows) and _has_number(rows[0])
-    plain = [note for note in notes if any(note) and not note[0].startswith("#")]
-    for note in (note for note in notes if any(note) and note[0].startswith("#")):
-        if len(note) == len(header) and all(note[1:]) and not names_numbers:
-            return False
-    if not plain:
-        return any(map(any, notes)) or len(notes) < first
-    if sum(map(bool, header)) < 2 or any(sum(map(bool, x)) > 1 or _has_number(x) for x in plain):
-        return False
-    return names_numbers or (is_header and (not any(notes[-1]) or len(plain[0]) == len(header)))
-
-
-def _has_number(row: list[str]) -> bool:
-    return any(re.fullmatch(_NUMBER, cell.replace(",", ".")) for cell in row)
-
-
-def _cells(text: str, separator: str) -> list[list[str]]:
-    rows = csv.reader(io.StringIO(text + "\n"), delimiter=separator)
-    return [[cell.strip() for cell in row] for row in rows]
-
-
-def _quoting(text: str, separator: str) -> Any:
-    """A stray quote must not swallow later rows. Tab-separated files often have no quoting."""
-    if '"' not in text:
-        return csv.QUOTE_NONE
-    cell = rf'(?:"(?:[^"]++|"")*+" *|[^"{separator}\n][^{separator}\n]*+|)'
-    good = re.match(rf"(?:{cell}(?:[{separator}\n]|\Z))*+", text)
-    if good and good.end() < len(text):
-        if separator == "\t":
-            return csv.QUOTE_NONE
-        line = text.count("\n", 0, good.end()) + 1
-        raise ValueError(
-            f"Line {line} has a cell that opens with a quote and does not end with one"
-        )
-    return csv.QUOTE_MINIMAL
-
-
-def _split(text: str, separator: str) -> pd.DataFrame:
-    quoting = _quoting(text, separator)
-    quoted = quoting != csv.QUOTE_NONE
-    first = text[:1_000_000].lstrip("\n").partition("\n")[0]
-    names = list(map(str, range(re.sub('"[^"]*"' * quoted, "", first).count(separator) + 1)))
-    with suppress(pa.ArrowInvalid):  # Arrow is ten times as quick, but needs rows of equal length
-        table = pyarrow.csv.read_csv(
-            pa.py_buffer(text.encode()),
-            pyarrow.csv.ReadOptions(column_names=names),
-            pyarrow.csv.ParseOptions(
-                delimiter=separator, quote_char=quoted and '"', newlines_in_values=quoted
-            ),
-            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
-        )
-        return table.to_pandas()
+def _rows(text: str, separator: str, most: int = 6) -> list[Row]:
+    text, separator = _with_one_mark(text, separator)
+    reader = csv.reader(io.StringIO(text + "\n"), delimiter=separator)
     try:
-        # With header=None a row that is too long is an error, and does not shift into an index.
-        options = {"sep": separator, "quoting": quoting, "na_filter": False}
-        return pd.read_csv(io.StringIO(text), header=None, dtype=str, **options)
-    except pd.errors.EmptyDataError:
-        raise ValueError("The table is empty") from None
+        return [list(map(str.strip, row)) for row in islice(reader, most)]
+    except csv.Error:  # a cell is longer than this module allows
+        return [_QUOTED.sub("x", text).partition("\n")[0].split(separator)]
+
+
+def _with_one_mark(text: str, separator: str) -> tuple[str, str]:
+    """The parsers take a separator of one byte, once between cells."""
+    if len(separator.encode()) > 1:
+        return text.replace(separator, "\t"), "\t"
+    if separator == " ":
+        text = text.replace("\t", " ")
+        while "  " in text:
+            text = text.replace("  ", " ")
+        text = text.replace("\n ", "\n").replace(" \n", "\n").strip(" ")
+    return text, separator
+
+
+def _by_arrow(source: Any, width: int, separator: str, skip: int = 0, **parsing: Any) -> Grid:
+    names = list(map(str, range(width)))
+    block_size = max(2**19, 2**12 * width)  # each block has a cost for each column
+    batches = pyarrow.csv.read_csv(
+        source,
+        pyarrow.csv.ReadOptions(column_names=names, skip_rows=skip, block_size=block_size),
+        pyarrow.csv.ParseOptions(delimiter=separator, ignore_empty_lines=False, **parsing),
+        pyarrow.csv.ConvertOptions(
+            column_types=dict.fromkeys(names, pa.string()), check_utf8=False
+        ),
+    ).to_batches()
+    blocks = []
+    while batches:  # each is freed once it is copied
+        blocks.append(pa.concat_arrays(batches.pop(0).columns))
+    return Grid([block for block in blocks if len(block)], width)
+
+
+def _is_ordinary(block: pa.Array) -> bool:
+    """A line break within a cell may come of a stray quote, and a NUL of another encoding."""
+    text, _ = bytes_of(block)
+    if not text.isascii():
+        block.validate(full=True)  # that it is UTF-8
+    return not (b"\n" in text or b"\r" in text or b"\0" in text)
+
+
+def _by_lines(lines: Iterator[str], width: int, separator: str) -> Grid | None:
+    """A wide table, or None unless each line is a whole row."""
+    blocks = []
+    while part := list(islice(lines, _BLOCK_CELLS // width + 1)):
+        part = [line or separator * (width - 1) for line in part]
+        if any('"' in line for line in part):
+            try:
+                rows = pa.array(csv.reader(part, delimiter=separator, strict=True))
+            except csv.Error:
+                return None
+        else:
+            rows = pc.split_pattern(part, separator)
+        if pc.list_value_length(rows).to_pylist() != [width] * len(part):
+            return None
+        by_column = np.arange(len(part) * width).reshape(-1, width).T.ravel()
+        blocks.append(rows.flatten().take(by_column))
+    return Grid(blocks, width)
+
+
+def _from_text(text: str, separator: str, n_title: int, options: ReadOptions) -> Grid:
+    text, separator = _with_one_mark(text, separator)
+    is_quoted = _is_quoted(text, separator, n_title)
+    first = _rows(text[:10_000_000], separator, 1)[0] if is_quoted else None
+    width = len(first) if first else text.partition("\n")[0].count(separator) + 1
+    with suppress(pa.ArrowInvalid):
+        parsing: Any = {"newlines_in_values": True} if is_quoted else {"quote_char": False}
+        return _by_arrow(pa.py_buffer(text.encode()), width, separator, **parsing)
+    # The rows differ in length. Some programs leave out a row's last cells if they are empty.
+    last = text.rstrip(" \n").rpartition("\n")[2]
+    if width > 1 and not {separator, '"'} & set(last) and options.footer is None:
+        raise ValueError(
+            f"The last line, {last!r:.40}, is a note or is cut short. Delete it, or give footer=1 "
+            "(--footer 1)"
+        )
+    quoting = csv.QUOTE_MINIMAL if is_quoted else csv.QUOTE_NONE
+    try:
+        table = pd.read_csv(
+            io.StringIO("\n" * n_title + text),  # so that errors give the file's own line numbers
+            sep=separator,
+            quoting=quoting,
+            header=None,
+            skiprows=n_title,
+            dtype=object,
+            na_filter=False,
+            skip_blank_lines=False,
+        )
     except pd.errors.ParserError as error:
         raise ValueError(
             f"{str(error).rpartition('C error: ')[2].strip()}. The first line must be the header, "
-            f"and text that holds {separator!r} must be in quotes"
+            f"and text that holds {separator!r} must be in quotes. Or give the separator or "
+            "decimal option (--separator, --decimal)"
         ) from None
-
-
-def _without_blanks(cells: pd.DataFrame) -> pd.DataFrame:
-    """Without the rows and columns that are wholly blank. Most show at their first cell."""
-    rows, columns = np.zeros(len(cells), np.bool_), []
-    for name, column in cells.items():
-        if not (len(rows) and rows.all() and column.iloc[0].strip()):
-            filled = (column.str.strip() != "").to_numpy()
-            rows |= filled
-            if not filled.any():
-                continue
-        columns.append(name)
-    return cells[columns] if rows.all() else cells.loc[rows, columns]
-
-
-def parse_csv(
-    text: str,
-    separator: str | None = None,
-    has_no_header: Callable[[pd.DataFrame], bool] | None = None,
-) -> pd.DataFrame:
-    """Every cell as text, under the names in the first row.
-
-    If `has_no_header` says so of the cells, the first row is data, and the columns are x1, x2, ....
-    Rows of empty cells are dropped; the index counts them.
-    """
-    separator = separator or separator_of(text)
-    cells = _without_blanks(_split(text, separator))
-    if cells.empty:
-        raise ValueError("The table is empty")
-    body = text.rstrip(" \n")
-    last = body[body.rfind("\n") + 1 :]
-    if cells.shape[1] > 1 and not {separator, '"'} & set(last):
-        raise ValueError(f"The last line, {last!r:.40}, is a note or is cut short. Delete it")
-    if has_no_header and has_no_header(cells):
-        return cells.set_axis([f"x{i + 1}" for i in range(cells.shape[1])], axis=1)
-    names = pd.Index(cells.iloc[0].str.strip().tolist())
-    if (names[1:] == "").any():  # pandas and R leave the first name blank for row labels
-        raise ValueError(f"A column has no name. The first line must be the header: {list(names)}")
-    if names.has_duplicates:
-        raise ValueError(f"Two columns are called {names[names.duplicated()][0]!r}")
-    table = cells.iloc[1:].set_axis(names, axis=1).set_axis(cells.index[1:] - cells.index[0] - 1)
-    if names.str.fullmatch(_NUMBER).all():
-        return table
-    suspects = table[table.iloc[:, 0] == names[0]]  # joined files repeat the header
-    repeats = suspects.index[(suspects == list(names)).all(axis=1)]
-    return table.drop(repeats) if len(repeats) else table
-
-
-def starts_with_numbers(cells: pd.DataFrame) -> bool:
-    """Whether every column of numbers starts with one, other than rising names like years."""
-    top = cells.head(50).apply(lambda column: column.str.strip().str.replace(",", "."))
-    is_number = top.apply(lambda column: column.str.fullmatch(_NUMBER))
-    missing = top.isin(_MISSING)
-    numeric = (is_number | missing).iloc[1:].all() & is_number.iloc[1:].any()
-    if not (numeric.any() and (is_number | missing).iloc[0][numeric].all()):
-        return False
-    numbers = top.where(is_number).loc[:, numeric].astype(object).astype(float)
-    first, rest = numbers.iloc[0], numbers.iloc[1:]
-    steps = first.diff().iloc[1:]
-    if not (top.iloc[0][numeric].str.isdigit().all() and (steps > 0).all()):
-        return True
-    counts_up = (steps == 1).all() and (len(first) > 1 or first.iloc[0] == 0)
-    if counts_up and (len(first) >= 5 or (rest % 1 > 0).any(axis=None)):
-        return False
-    reach = rest.max() - rest.min()
-    return not (
-        len(rest) >= 3 and ((first > rest.max() + reach) | (first < rest.min() - reach)).all()
-    )
-
-
-def with_numbers(column: pd.Series) -> pd.Series:
-    """Text cells as numbers if they all are. Codes with leading zeros stay text."""
-    cells = pc.utf8_trim_whitespace(pa.array(column, pa.large_string()))
-    short = pc.less(pc.binary_length(cells), 5)  # as every mark of a missing cell is
-    if pc.any(short).as_py():
-        cells = pc.if_else(pc.is_in(cells, pa.array(_MISSING)), None, cells)
-    if (values := _numbers(cells)) is None:
-        text = column.str.strip()
-        return text.mask(text == "")
-    whole = (values == np.floor(values)).all() and not pc.any(
-        pc.match_substring_regex(cells, "[.eEnN]")
-    ).as_py()
-    return pd.Series(values.astype(np.int64) if whole else values, column.index, name=column.name)
-
-
-def _numbers(cells: Any) -> np.ndarray | None:
-    """None unless all match `_NUMBER`. It is slow, so it reads only what Arrow may let by."""
-    if not _all_numbers(cells[:20]):
-        return None
-    try:
-        values = cells.cast(pa.float64())
-    except pa.ArrowInvalid:
-        return None
-    doubtful = pc.invert(pc.less(pc.abs(values), 1e15))
-    for zero in ("0", "-0", "+0"):
-        padded = pc.and_not(pc.starts_with(cells, zero), pc.starts_with(cells, f"{zero}."))
-        doubtful = pc.or_(doubtful, padded)
-    return np.array(values) if _all_numbers(cells.filter(doubtful)) else None
-
-
-def _all_numbers(cells: Any) -> bool:
-    return bool(pc.all(pc.match_substring_regex(cells, f"^{_NUMBER}$"), min_count=0).as_py())
-
-
-def with_decimal_points(table: pd.DataFrame, text: str, source: Any) -> pd.DataFrame:
-    """Semicolons between cells are the mark of a locale with decimal commas."""
-
-    def converted(column: pd.Series) -> pd.Series:
-        if column.str.contains(".", regex=False).any():
-            return column
-        return column.str.replace(
-            rf"^([{SPACES}]*[-+]?\d*),(\d+(?:[eE][-+]?\d+)?[{SPACES}]*)$", r"\1.\2", regex=True
-        )
-
-    if separator_of(text) != ";" or (with_points := table.apply(converted)).equals(table):
-        return table
-    for name, column in table.items():
-        if len(grouped := column[column.str.fullmatch(_IN_THOUSANDS)]):
+    if separator == " ":  # an empty cell leaves no trace, so a short row may lack any of them
+        is_short = (table[0] != "") & (table[width - 1] == "")
+        if is_short.iloc[: len(table) - (options.footer or 0)].any():
             raise ValueError(
-                f"{source} has decimal commas, so {grouped.iloc[0]!r} in column {name!r} may be "
-                "in thousands. Save it without thousands separators"
+                f"Line {n_title + is_short.argmax() + 1} has fewer than {width} cells between its "
+                "spaces. Write NA for a missing cell, or give the separator option (--separator)"
             )
-    return with_points
+    return Grid.of_cells(table.fillna("").to_numpy().T.ravel().tolist(), table.shape[1])
+
+
+def _is_quoted(text: str, separator: str, n_title: int) -> bool:
+    """A stray quote must not swallow later rows. Tab-separated files often have no quoting."""
+    if '"' not in text:
+        return False
+    mark = re.escape(separator)
+    padding = "" if separator == " " else " *"
+    cell = rf'(?:"(?:[^"]++|"")*+"{padding}|[^"{mark}\n][^{mark}\n]*+|)'
+    good = re.match(rf"(?:{cell}(?:[{mark}\n]|\Z))*+", text)
+    if good is None or good.end() == len(text):
+        return True
+    if separator == "\t":
+        return False
+    line = n_title + text.count("\n", 0, good.end()) + 1
+    raise ValueError(
+        f"Line {line} has a cell that opens with a quote and does not end with one. If cells are "
+        f"not separated by {separator!r}, give the separator option (--separator)"
+    )

@@ -1,9 +1,8 @@
 """Opening files as text, and replacing them safely."""
 
-import csv
 import errno
 import gzip
-import json
+import logging
 import os
 import secrets
 import shutil
@@ -16,10 +15,11 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from os import PathLike
 from pathlib import Path
-
-import pandas as pd
+from typing import IO
 
 BINARY_TABLES = (".xlsx", ".xlsm", ".parquet", ".xls", ".ods")
+LOG = logging.getLogger("ppl_models.data")  # what was read and left out; the command prints it
+_HEAD_LENGTH = 2**15
 _OWNER_ONLY = stat.S_IRUSR | stat.S_IWUSR
 _INPUTS: ContextVar[list[Path]] = ContextVar("inputs")
 
@@ -124,7 +124,7 @@ def _blaming(path: Path) -> Iterator[None]:
 
 @contextmanager
 def recording_inputs() -> Iterator[list[Path]]:
-    """A list that gathers every file that `read_text` opens meanwhile.
+    """A list that gathers every file that a reader opens meanwhile.
 
     Readers find some files themselves, such as a folder's documents and the vocabulary beside a
     file of counts. The command needs to know them all, so that it writes over none.
@@ -142,18 +142,52 @@ def suffix(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
-def read_text(path: Path, encoding: str) -> str:
-    """The contents of a plain or gzipped file, with "\\n" line ends and no byte-order mark.
+def counted(n: int, noun: str) -> str:
+    return f"1 {noun}" if n == 1 else f"{n:,} {noun}s"
 
-    An Excel or Parquet file gives its table as CSV, so that all are read by the same rules.
-    """
+
+def record_input(path: Path) -> None:
     _INPUTS.get([]).append(path)
-    if path.suffix.lower() in BINARY_TABLES:
-        return _as_csv(path)
+
+
+@contextmanager
+def naming(path: str | PathLike[str]) -> Iterator[None]:
+    """Put the file's name before any complaint about its contents."""
+    try:
+        yield
+    except ValueError as error:
+        if str(Path(path).expanduser()) in str(error):
+            raise
+        raise ValueError(f"{path}: {error}") from None
+
+
+def read_text(path: Path, encoding: str) -> str:
+    """The contents of a plain or gzipped file, with "\\n" line ends and no byte-order mark."""
+    with _opened(path, encoding) as file:
+        return _checked(file.read(), path, encoding)
+
+
+def read_head(path: Path, encoding: str) -> str:
+    """The start of `read_text`, with a few whole lines however long they are."""
+    with _opened(path, encoding) as file:
+        text = file.read(_HEAD_LENGTH) + "".join(file.readline() for _ in range(3))
+        return _checked(text, path, encoding)
+
+
+def read_lines(path: Path, encoding: str) -> Iterator[str]:
+    """The lines of `read_text`, one at a time and without their ends."""
+    with _opened(path, encoding) as file:
+        for line in file:
+            yield _checked(line, path, encoding).removesuffix("\n")
+
+
+@contextmanager
+def _opened(path: Path, encoding: str) -> Iterator[IO[str]]:
+    record_input(path)
     opener = gzip.open if path.suffix.lower() == ".gz" else open
     try:
         with opener(path, "rt", encoding=encoding) as file:
-            text = str(file.read())
+            yield file
     except UnicodeError as error:
         raise ValueError(
             f"{path} is not {encoding} text ({error}). Name its encoding with the encoding option: "
@@ -163,6 +197,9 @@ def read_text(path: Path, encoding: str) -> str:
         raise ValueError(f"There is no encoding called {encoding!r}") from None
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise ValueError(f"{path} is not a whole gzip file: {error}") from None
+
+
+def _checked(text: str, path: Path, encoding: str) -> str:
     if "\0" in text:
         raise ValueError(
             f"{path} is not {encoding} text: it has NUL bytes. Is its encoding utf-16?"
@@ -170,46 +207,6 @@ def read_text(path: Path, encoding: str) -> str:
     return text.removeprefix("\ufeff")
 
 
-def _as_csv(path: Path) -> str:
-    is_parquet = path.suffix.lower() == ".parquet"
-    if path.suffix.lower() in (".xls", ".ods"):
-        raise ValueError(f"{path} is not read. Save it as .xlsx or .csv")
-    try:
-        if is_parquet:
-            table = pd.read_parquet(path, dtype_backend="numpy_nullable")
-        else:
-            sheets = pd.read_excel(
-                path, None, header=None, dtype=object, na_filter=False, engine="openpyxl"
-            )
-    except Exception as error:  # each layer of these libraries has its own
-        raise ValueError(f"{path} is not a whole {path.suffix} file: {error}") from error
-    options = {"quoting": csv.QUOTE_ALL, "lineterminator": "\n"}  # no cell can seem to be two
-    if is_parquet:
-        labelled = table.index.names != [None] or not isinstance(table.index, pd.RangeIndex)
-        return str(table.to_csv(index=labelled, **options))
-    filled = {name: sheet for name, sheet in sheets.items() if not sheet.empty}
-    if len(filled) != 1:
-        raise ValueError(f"{path} must have one sheet with cells in it, and has {list(filled)}")
-    return str(filled.popitem()[1].to_csv(header=False, index=False, **options))
-
-
 def numbered_lines(text: str) -> list[tuple[int, str]]:
     """Lines that are not blank, numbered from 1."""
     return [(i, line.strip()) for i, line in enumerate(text.split("\n"), 1) if line.strip()]
-
-
-def parse_json_lines(text: str) -> pd.DataFrame:
-    """A row for each line's object."""
-    records = []
-    for number, line in numbered_lines(text):
-        try:
-            records.append(json.loads(line))
-        except json.JSONDecodeError as error:
-            raise ValueError(f"Line {number} is not JSON: {error.msg}") from None
-        if "\\ud" in line.lower():  # a text that was cut within an emoji, which pandas cannot hold
-            records[-1] = json.loads(
-                json.dumps(records[-1], ensure_ascii=False).encode(errors="replace")
-            )
-        if not isinstance(records[-1], dict):
-            raise ValueError(f"Line {number} is not a JSON object")
-    return pd.DataFrame(records, dtype=object)

@@ -90,12 +90,16 @@ class Ratings:
 
     @classmethod
     def read(
-        cls, path: str | PathLike[str], columns: Any = None, encoding: str = "utf-8"
+        cls, path: str | PathLike[str], columns: Any = None, encoding: str = "utf-8", **options: Any
     ) -> "Ratings":
-        """From a CSV file with a row for each rating. `columns` names its user, item and rating."""
-        from ppl_models.data.rating_files import read_ratings
+        """From a file with a row for each rating. `columns` names its user, item and rating.
 
-        return read_ratings(path, columns, encoding)
+        options: as for `read_table`.
+        """
+        from ppl_models.data.rating_files import read_ratings
+        from ppl_models.data.read_options import ReadOptions
+
+        return read_ratings(path, columns, ReadOptions(encoding, **options))
 
     def __len__(self) -> int:
         return len(self.values)

@@ -3,21 +3,65 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-
-def _option(default: Any, meaning: str) -> Any:
-    """The command builds its own options, and their help, from these fields."""
-    return field(default=default, metadata={"help": meaning})
+_MARKS = {"tab": "\t", "\\t": "\t", "space": " "}
 
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """How a file is written. None leaves a choice to the reader, which refuses if in doubt."""
+    """How a file is written. None leaves a choice to the reader, which refuses if in doubt.
 
-    encoding: str = _option("utf-8", "The encoding of the text.")
-    header: bool | None = _option(None, "Whether the first row holds the names of the columns.")
-    separator: str | None = _option(None, "The mark between cells; or tab, or space.")
-    decimal: str | None = _option(None, "The decimal mark: a point or a comma.")
-    thousands: str | None = _option(None, "The mark between thousands.")
-    missing: Any = _option(None, "A code for a missing cell, such as -999; or none. Repeat it.")
-    sheet: str | None = _option(None, "The sheet of a workbook.")
-    date_format: str | None = _option(None, "How dates are written, such as %d/%m/%y.")
+    The command makes its own options, and their help, from these fields.
+    """
+
+    encoding: str = field(default="utf-8", metadata={"help": "The encoding of the text."})
+    header: bool | None = field(default=None, metadata={"help": "Whether the first row is names."})
+    separator: str | None = field(default=None, metadata={"help": "A mark, or tab, or space."})
+    decimal: str | None = field(default=None, metadata={"help": "The decimal mark: . or ,"})
+    thousands: str | None = field(default=None, metadata={"help": "The mark between thousands."})
+    missing: Any = field(
+        default=None,
+        metadata={"help": "A code for a missing cell, or none. Repeat it for several."},
+    )
+    sheet: str | None = field(default=None, metadata={"help": "The name of a workbook's sheet."})
+    date_format: str | None = field(default=None, metadata={"help": "Such as %d/%m/%y."})
+    footer: int | None = field(
+        default=None, metadata={"help": "How many last rows are totals or notes, and not data."}
+    )
+
+    def __post_init__(self) -> None:
+        for name in ("separator", "thousands"):
+            mark = _MARKS.get(getattr(self, name), getattr(self, name))
+            is_mark = isinstance(mark, str) and (len(mark) == 1 or mark == "::")
+            if mark is not None and (not is_mark or mark.isalnum() or mark in '"\r\n'):
+                raise ValueError(f"{name} must be one mark, or tab, or space; not {mark!r}")
+            object.__setattr__(self, name, mark)
+        if self.decimal is None and self.thousands in (".", ","):
+            object.__setattr__(self, "decimal", "," if self.thousands == "." else ".")
+        if self.decimal not in (None, ".", ",") or (
+            self.decimal and self.decimal == self.thousands
+        ):
+            raise ValueError(f"decimal must be . or , and unlike thousands; not {self.decimal!r}")
+        if self.header is not None and not isinstance(self.header, bool):
+            raise TypeError(f"header must be True or False, not {self.header!r}")
+        if self.footer is not None and not (isinstance(self.footer, int) and self.footer >= 0):
+            raise ValueError(f"footer must be a number of rows, not {self.footer!r}")
+
+    @property
+    def codes(self) -> list[str]:
+        """The user's codes for a missing cell. `missing` may be one code, or several."""
+        return [code for code in self._missing if code != "none"]
+
+    @property
+    def has_no_other_codes(self) -> bool:
+        """Whether the user has said that a number such as 999 is a true value."""
+        return self.missing is not None and ("none" in self._missing or not self._missing)
+
+    @property
+    def _missing(self) -> list[str]:
+        if self.missing is None:
+            return []
+        is_one = isinstance(self.missing, str) or not hasattr(self.missing, "__iter__")
+        return [str(code).strip() for code in ([self.missing] if is_one else self.missing)]
+
+
+UNSTATED = ReadOptions()

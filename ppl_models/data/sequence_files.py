@@ -1,18 +1,56 @@
 """Sequences from files: a table with a row for each step, one line of steps, or FASTA."""
 
 import re
-import warnings
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
 from os import PathLike
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
-from pandas.tseries.api import guess_datetime_format
 
-from ppl_models.data import delimited, files
-from ppl_models.data.table_files import is_id, read_table
+from ppl_models.data import files
+from ppl_models.data.column_roles import holds_years, is_id, names_a_date, words_in
+from ppl_models.data.dates import as_dates, looks_like_a_date
+from ppl_models.data.frames import Cells, HeaderRule, holds_json, read_cells
+from ppl_models.data.grid import Grid
+from ppl_models.data.read_options import ReadOptions
+from ppl_models.data.table_checks import refuse_missing_codes, refuse_summary_rows
 
-_DATE = r"\d{4}-\d\d|\d\d?[/.]\d\d?[/.]\d{4}"
-_TIME = re.compile(r"date|time|date.?time|timestamp|year|day|step", re.IGNORECASE)
+# A column with one of these names is the time, unless it could as well be a measurement.
+_TIME_NAMES = ("date", "datetime", "timestamp", "time", "year", "day", "step")
+# A column with one of these words is the time only if it runs in even steps.
+_TIME_WORDS = {"t", "time", "timestep", "step", "period", "quarter", "month", "week", "day", "hour"}
+_EARLIEST_TIMESTAMP = 1e8  # in seconds, this is 1973
+
+
+@dataclass(frozen=True, eq=False)
+class StepFile:
+    """A file's steps, in the file's order and indexed by row number.
+
+    table: all but the time and sequence columns.
+    times, names: each row's time and sequence, where the file has them.
+    keys: the columns of `cells` that together name a row.
+    """
+
+    cells: Cells
+    table: pd.DataFrame
+    times: pd.Series | None = None
+    names: pd.Series | None = None
+    keys: list[str | None] = field(default_factory=list)
+
+    def in_order(self, table: pd.DataFrame) -> tuple[pd.DataFrame, pd.Series | None]:
+        """Columns of this file, indexed by time and in its order; and each row's sequence."""
+        if self.times is None:
+            return table.reset_index(drop=True), self.names
+        order = self.times.argsort(kind="stable").to_numpy()
+        names = None if self.names is None else self.names.iloc[order]
+        return table.set_index(self.times).iloc[order], names
+
+    def as_sequences(self, table: pd.DataFrame) -> pd.DataFrame | dict[Any, pd.DataFrame]:
+        """Columns of this file, in a form that an HMM takes."""
+        return by_sequence(*self.in_order(table))
 
 
 def read_steps(
@@ -20,64 +58,20 @@ def read_steps(
     encoding: str = "utf-8",
     time: str | None = None,
     sequence: str | None = None,
+    **options: Any,
 ) -> tuple[pd.DataFrame, pd.Series | None]:
     """A table indexed by time, in order; and each row's sequence, if there are several.
 
-    time: the column to sort by. By default, one with a name like date or year, or with dates;
-        "none" keeps the order of the file.
+    time: the column to sort by. By default, the one of dates, years or numbered steps; "none"
+        keeps the order of the file.
     sequence: the column that tells sequences apart.
+    options: as for `read_table`.
     """
-    text = files.read_text(files.existing(path), encoding).strip()
-    if text.startswith(">"):
-        records = [
-            record.partition("\n")[2] for record in re.split(r"^>", text, flags=re.MULTILINE)[1:]
-        ]
-        letters = (
-            pd.Series([list("".join(record.upper().split())) for record in records])
-            .explode()
-            .dropna()
-        )
-        names = pd.Series(letters.index) if len(records) > 1 else None
-        return letters.reset_index(drop=True).to_frame("letter"), names
-    if text and "\n" not in text:
-        cells = list(text) if text.isalpha() else re.split(r"\s*[,;]\s*|\s+", text)
-        return delimited.with_numbers(pd.Series(cells)).to_frame("x1").mask(
-            lambda x: x == "NA"
-        ), None
-
-    table, in_file_order = read_table(path, encoding), time == "none"
-    time = None if in_file_order else time
-    for option, name in (("time", time), ("sequence", sequence)):
-        if name is not None and name not in table:
-            raise ValueError(f"{option} is {name!r}, but the columns of {path} are {list(table)}")
-    names = None if sequence is None else table.pop(sequence)
-    if names is not None and names.hasnans:
-        raise ValueError(f"{path}: data row {names.isna().argmax() + 1} has no {sequence}")
-    for name, column in table.items() if names is None else ():
-        if is_id(str(name)) and 1 < column.nunique() < len(column):
-            raise ValueError(
-                f"Column {name!r} seems to tell sequences apart. Name it with the sequence option"
-            )
-    times = None if in_file_order else _times(table, time)
-    table = table.mask(table == "NA")
-    if times is None:
-        text = delimited.without_title(text)
-        if blank := re.search(r'[^\n]\n[ \t,;"]*\n', text):
-            raise ValueError(
-                f"Line {text.count(chr(10), 0, blank.start()) + 2} of {path} is empty, and there "
-                "is no "
-                "time column to say whether it is a step. Write NA for a gap, or delete the line"
-            )
-        return table, names
-    if (repeats := pd.concat([times, names], axis=1).duplicated()).any():
-        raise ValueError(
-            f"The time column {times.name} has {times[repeats].iloc[0]} twice. If the file holds "
-            "several sequences, name their column with the sequence option. Or give the time "
-            "option another column, or none; and choose the columns to model"
-        )
-    order = times.argsort(kind="stable").to_numpy()
-    table = table.drop(columns=times.name).set_index(times).iloc[order]
-    return table, None if names is None else names.iloc[order]
+    settings = ReadOptions(encoding, **options)
+    with files.naming(path):
+        steps = read_step_file(path, settings, time, sequence)
+        refuse_missing_codes(steps.table, settings)
+        return steps.in_order(steps.table)
 
 
 def by_sequence(
@@ -87,33 +81,177 @@ def by_sequence(
     return steps if names is None else dict(list(steps.groupby(names.to_numpy(), sort=False)))
 
 
-def _times(table: pd.DataFrame, chosen: str | None) -> pd.Series | None:
-    for name, column in table.items() if chosen is None else [(chosen, table[chosen])]:
-        named = chosen is not None or (_TIME.fullmatch(str(name)) and table.shape[1] > 1)
-        numeric = column.dtype.kind in "iuf"
-        if named or (not numeric and column.head(5).str.match(_DATE).fillna(False).all()):
-            if column.hasnans:
-                raise ValueError(f"Data row {column.isna().argmax() + 1} has no {name}")
-            return column if numeric else _dates(column)
+def read_step_file(
+    path: str | PathLike[str],
+    options: ReadOptions,
+    time: str | None,
+    sequence: str | None,
+    measured: Collection[Any] = (),
+    header_rule: HeaderRule | None = None,
+) -> StepFile:
+    """measured: columns that are known to be measurements, and so are not the time."""
+    path = files.existing(path)
+    is_binary = path.suffix.lower() in files.BINARY_TABLES
+    head = "" if is_binary else files.read_head(path, options.encoding).strip()
+    if head.startswith(">"):
+        return _of_fasta(path, options)
+    if head and "\n" not in head and not holds_json(path, head) and not options.header:
+        cells = _of_one_line(head, options)
+    else:
+        cells = read_cells(path, options, header_rule=header_rule)
+    cells.report()
+    table = cells.typed()
+    refuse_summary_rows(table, options)
+    table = table.mask(table.isin(["NA"]))
+    for option, name in (("time", None if time == "none" else time), ("sequence", sequence)):
+        if name is not None and name not in table:
+            raise ValueError(f"{option} is {name!r}, but the columns are {list(table)!r:.200}")
+    names = _names(cells, table, sequence)
+    table = table if sequence is None else table.drop(columns=sequence)
+    if sequence is not None:
+        files.LOG.info(f"Sequences are told apart by {sequence}")
+    if time is None and table.shape[1] > 1:
+        time = _time_column(table.drop(columns=list(measured), errors="ignore"), names, options)
+    files.LOG.info(f"Steps are in the order of {'the file' if time in (None, 'none') else time}")
+    if time in (None, "none"):
+        _refuse_empty_rows(cells)
+        return StepFile(cells, table, None, names, [sequence])
+    times = _times(_labels(cells, time), options)
+    if (repeats := pd.concat([times, names], axis=1).duplicated()).any():
+        raise ValueError(
+            f"The time column {time} has {times[repeats].iloc[0]} twice. If the file holds several "
+            "sequences, name their column with the sequence option (--sequence). Or give the time "
+            "option (--time) another column, or none"
+        )
+    return StepFile(cells, table.drop(columns=time), times, names, [sequence, time])
+
+
+def _of_fasta(path: Path, options: ReadOptions) -> StepFile:
+    text = files.read_text(path, options.encoding).strip()
+    records = [x.partition("\n") for x in re.split(r"^>", text, flags=re.MULTILINE)[1:]]
+    letters = ["".join(lines.upper().split()) for _, _, lines in records]
+    lengths = list(map(len, letters))
+    if 0 in lengths:
+        raise ValueError(f"The record {records[lengths.index(0)][0]!r:.40} has no letters")
+    rows = pd.RangeIndex(1, sum(lengths) + 1, name="row")
+    written = {
+        "sequence": np.repeat(
+            np.array([title.strip() for title, _, _ in records], object), lengths
+        ),
+        "position": np.concatenate([np.arange(1, n + 1) for n in lengths]),
+    }
+    cells = Cells(pd.DataFrame(written), list(written), rows, options)
+    cells.report()
+    names = pd.Series(np.repeat(np.arange(len(records)), lengths), rows, name="sequence")
+    table = pd.DataFrame({"letter": list("".join(letters))}, rows)
+    return StepFile(
+        cells,
+        table.mask(table.isin(options.codes)),
+        None,
+        names if records[1:] else None,
+        list(written),
+    )
+
+
+def _of_one_line(line: str, options: ReadOptions) -> Cells:
+    line = line.removeprefix("[").removesuffix("]")
+    marks = [mark for mark in ";\t," if mark in line and mark != options.decimal]
+    separator = options.separator or next(iter(marks), " ")
+    if line.isalnum() and options.separator is None:
+        steps = list(line)
+    else:
+        steps = line.split(None if separator == " " else separator)
+    if not steps:
+        raise ValueError("The table is empty")
+    rows = pd.RangeIndex(1, len(steps) + 1, name="row")
+    return Cells(Grid.of_cells(steps), ["x1"], rows, replace(options, separator=separator))
+
+
+def _labels(cells: Cells, name: str) -> pd.Series:
+    """Codes for missing cells do not apply here: step 99 is a step, and NA is Namibia."""
+    column = replace(cells.select(name), options=replace(cells.options, missing=None))
+    return column.typed()[name]
+
+
+def _names(cells: Cells, table: pd.DataFrame, sequence: str | None) -> pd.Series | None:
+    if sequence is None:
+        for name in filter(is_id, table):
+            if 1 < table[name].nunique() < len(table):
+                raise ValueError(
+                    f"Column {name!r} seems to tell sequences apart. Name it with the sequence "
+                    "option (--sequence)"
+                )
+        return None
+    names = _labels(cells, sequence)
+    if names.hasnans:
+        raise ValueError(f"Data row {names.isna().idxmax()} has no {sequence}")
+    return names
+
+
+def _refuse_empty_rows(cells: Cells) -> None:
+    if cells.n_empty:
+        absent = pd.RangeIndex(1, cells.rows[-1]).difference([*cells.rows, *cells.repeats])
+        raise ValueError(
+            f"Line {cells.lines_above + absent[0]} of the file is empty, and there is no time "
+            "column to say whether it is a step. Write NA for a gap, or delete the line"
+        )
+
+
+def _time_column(table: pd.DataFrame, names: pd.Series | None, options: ReadOptions) -> str | None:
+    """Dates come before numbers. Of several, one plainly named does, or any if all agree."""
+    dated = [name for name, column in table.items() if _holds_dates(name, column)]
+    found = dated or [name for name, x in table.items() if _counts_time(name, x, names)]
+    plain = [name for name in found if "".join(words_in(name)) in _TIME_NAMES]
+    if len(plain) == 1 or len(found) == 1:
+        return str((plain or found)[0])
+    if found:
+        found = plain or found
+        orders = {tuple(_times(table[name], options).rank(method="dense")) for name in found}
+        if len(orders) == 1:
+            return str(found[0])
+        raise ValueError(f"Say which of {found} is the time, with the time option (--time)")
+    for name in table:
+        if name.lower() in _TIME_NAMES and table[name].count():
+            raise ValueError(
+                f"Column {name!r} does not run like time, and may be a measurement. Give "
+                f"time={name!r} (--time {name}) to sort by it, or time='none' (--time none) to "
+                "keep the order of the file"
+            )
     return None
 
 
-def _dates(column: pd.Series) -> pd.Series:
-    """Day first or month first, if only one of the two reads every cell."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", UserWarning)  # that it has overruled `dayfirst`
-        formats = {guess_datetime_format(column.iloc[0], dayfirst) for dayfirst in (False, True)}
-    if None in formats or re.match(r"\d{4}", column.iloc[0]):
-        formats = {"ISO8601"}
-    readings = [pd.to_datetime(column, format=own, errors="coerce", utc=True) for own in formats]
-    if len(whole := [dates for dates in readings if not dates.hasnans]) == 1:
-        return whole[0].dt.tz_localize(None)
-    row, cause = (
-        (0, "may be day first or month first")
-        if whole
-        else (max(x.isna().argmax() for x in readings), "is no date")
-    )
-    raise ValueError(
-        f"{column.name} {column.iloc[row]!r} in data row {row + 1} {cause}. Write dates like "
-        "2024-01-31; or delete the column, and rows are taken in file order"
-    )
+def _holds_dates(name: str, column: pd.Series) -> bool:
+    cells = column.dropna().head(5)
+    if column.dtype.kind == "M" or isinstance(column.dtype, pd.PeriodDtype):
+        return True
+    if cells.empty or column.dtype.kind in "iuf":
+        return not cells.empty and names_a_date(name)
+    return names_a_date(name) or all(looks_like_a_date(str(cell)) for cell in cells)
+
+
+def _counts_time(name: str, column: pd.Series, names: pd.Series | None) -> bool:
+    """Whether a column is years or timestamps, or else is named like time and runs like it."""
+    is_plain = name.lower() in _TIME_NAMES
+    if column.dtype.kind not in "iuf" or not column.count():
+        return is_plain and bool(column.count())
+    values = column.dropna().astype(float)
+    if holds_years(name, values.to_numpy()):
+        return True
+    if not (_TIME_WORDS & set(words_in(name)) or name == "ts"):
+        return False
+    groups = np.zeros(len(values)) if names is None else names[values.index].to_numpy()
+    steps = values.groupby(groups).diff().dropna()
+    sorted_steps = values.sort_values().groupby(pd.Series(groups, values.index)).diff().dropna()
+    is_even = len(steps) > 0 and sorted_steps.min() > 0.9 * sorted_steps.max()
+    are_moments = values.min() > _EARLIEST_TIMESTAMP
+    return bool(is_even or are_moments or (is_plain and (steps >= 0).all()))
+
+
+def _times(column: pd.Series, options: ReadOptions) -> pd.Series:
+    if column.hasnans:
+        raise ValueError(f"Data row {column.isna().idxmax()} has no {column.name}")
+    if isinstance(column.dtype, pd.PeriodDtype):
+        return column.dt.to_timestamp()
+    if column.dtype.kind in "mM" or (column.dtype.kind in "iuf" and not options.date_format):
+        return column
+    return as_dates(column, options.date_format)

@@ -1,0 +1,140 @@
+"""Which of a file's first rows are a title, and whether the next one is a header."""
+
+import re
+
+import numpy as np
+import pyarrow.compute as pc
+
+from ppl_models.data.dates import looks_like_a_date
+from ppl_models.data.grid import Grid
+from ppl_models.data.numerals import MISSING, as_number
+from ppl_models.data.read_options import ReadOptions
+
+Row = list[str]
+MOST_TITLE_ROWS = 20
+_SAMPLE = 50  # the rows and columns that are looked at
+
+
+def has_number(row: Row) -> bool:
+    return any(as_number(cell) is not None for cell in row[:_SAMPLE])
+
+
+def could_be_a_note(row: Row) -> bool:
+    is_comment = bool(row) and row[0].startswith("#")
+    return is_comment or (sum(map(bool, row)) <= 1 and not has_number(row))
+
+
+def is_title(above: list[Row], below: list[Row], options: ReadOptions) -> bool:
+    """Whether the rows above are all notes, and those below begin a table.
+
+    A note fills one cell where the table fills several. So does the header of a lone column whose
+    cells hold commas; so a note must also be set apart, or stand above names and then numbers.
+    """
+    first, *rest = (row for row in below if any(row))
+    if any(len(row) != len(first) for row in rest[:-1] or rest):  # the last may be cut short
+        return False
+    if not all(map(could_be_a_note, above)):
+        return False
+    width = sum(map(bool, first))
+    has_names = options.header is not False and not has_number(first)
+    has_names = has_names and not first[0].startswith("# ")
+    names_numbers = has_names and bool(rest) and has_number(rest[0])
+    has_gap = not any(above[-1])
+    for note in filter(any, above):
+        is_padded = len(note) == len(first)
+        if note[0].startswith("#"):
+            could_be_a_row = is_padded and all(note[1:])
+            is_note = names_numbers or not could_be_a_row
+        elif has_names:
+            is_note = width > 1 and (names_numbers or has_gap or is_padded)
+        else:
+            is_note = width > 2 and has_gap
+        if not is_note:
+            return False
+    return True
+
+
+def has_header(cells: Grid, options: ReadOptions) -> bool:
+    """Whether the first row holds names. If it could as well be data, the user must say."""
+    tops = (cells.column(i)[:_SAMPLE] for i in range(min(cells.width, _SAMPLE)))
+    columns = [[cell.strip() for cell in top.to_pylist()] for top in tops]
+    missing = {*MISSING, *options.codes}
+    numeric, has_name = [], False
+    for i, (top, *rest) in enumerate(columns):
+        rest = [cell for cell in rest if cell not in missing and cell != top]
+        if _is_value(top) and all(map(_is_value, rest[:5])):
+            numeric.append(columns[i])
+        elif top not in missing and not _is_value(top) and any(map(_is_value, rest[:5])):
+            has_name = has_name or 2 * sum(map(_is_value, rest)) > len(rest)
+    if columns[0][0] == "" and _counts_rows(columns[0][1:]):  # as pandas and R write row labels
+        return True
+    if has_name:
+        first = [column[0] for column in numeric]
+        # Names may be years or ids. But one word among fractions is more likely a bad cell.
+        has_fractions = any(re.fullmatch(r"-?\d*[.,]\d+", top) for top in first)
+        verdict = None if has_fractions and not _rise(list(map(as_number, first))) else True
+    elif numeric:
+        verdict = _numbers_are_names(numeric)
+    else:
+        verdict = _words_are_names(cells, [column[0] for column in columns], missing)
+    if verdict is None:
+        raise ValueError(
+            f"The first row, {[column[0] for column in columns]!r:.60}, may be a header or data. "
+            "Give header=True (--header) or header=False (--no-header)"
+        )
+    return verdict
+
+
+def _is_value(cell: str) -> bool:
+    is_grouped = re.fullmatch(r"[-+]?\d[\d.,' \u00a0\u202f]*", cell)
+    return bool(is_grouped) or as_number(cell) is not None or looks_like_a_date(cell)
+
+
+def _counts_rows(cells: Row) -> bool:
+    return bool(cells) and all(cell.isdigit() for cell in cells) and len(set(cells)) == len(cells)
+
+
+def _rise(values: list[float | None]) -> bool:
+    return bool((np.diff(np.array(values, float)) > 0).all())
+
+
+def _numbers_are_names(columns: list[Row]) -> bool | None:
+    """Numbers that name columns rise, as 0, 1, 2 and years do. None is for doubt."""
+    values = np.array([[as_number(cell) for cell in column] for column in columns], float)
+    values[np.isinf(values)] = np.nan
+    first, rest = values[:, 0], values[:, 1:]
+    if np.isnan(first).all():  # dates name columns if numbers stand below them
+        return bool(np.isfinite(rest).any() and all(looks_like_a_date(x[0]) for x in columns))
+    if np.isnan(first).any() or not _rise(list(first)) or not rest.size:
+        return False
+    low, high = np.fmin.reduce(rest, axis=1), np.fmax.reduce(rest, axis=1)
+    is_far = rest.shape[1] >= 3 and ((first > 2 * high - low) | (first < 2 * low - high)).all()
+    is_whole = all(column[0].isdigit() for column in columns)
+    is_even = len(first) > 2 and np.allclose(np.diff(first), first[1] - first[0])
+    are_years = is_whole and len(first) > 1 and first[0] >= 1800 and first[-1] <= 2100
+    count_from_0 = is_whole and (first == np.arange(len(first))).all()
+    above_fractions = is_whole and any(_are_fractions(column[1:]) for column in columns)
+    if len(first) == 1:
+        return None if (count_from_0 and above_fractions) or (is_whole and is_far) else False
+    if (count_from_0 or are_years) and above_fractions:
+        return True
+    if is_far and (is_even or are_years):
+        return True
+    is_regular = is_even and (len(first) > 3 or above_fractions)
+    return None if count_from_0 or are_years or is_regular or is_far else False
+
+
+def _are_fractions(cells: Row) -> bool:
+    return not any(cell.lstrip("-").isdigit() for cell in cells) and has_number(cells)
+
+
+def _words_are_names(cells: Grid, first: Row, missing: set[str]) -> bool | None:
+    """A name does not come again in its column, as a symbol does. None is for doubt."""
+    recurs = [
+        pc.any(pc.equal(pc.utf8_trim_whitespace(cells.column(i)[1:]), word)).as_py()
+        for i, word in enumerate(first)
+        if word not in missing
+    ]
+    if all(recurs):
+        return False
+    return None if any(recurs) else True
