@@ -7,7 +7,10 @@ from itertools import product
 import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
-_MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_MONTH = (
+    "(?:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?"
+    "|sep(?:t|tember)?|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?)(?![a-z])"
+)
 _DATE = re.compile(
     r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?(?:"
     r"[12]\d{3}(?:-[01]\d|/[01]?\d|[- ]?Q[1-4]|M[01]\d|-W\d\d|[-.]\d\d?[-.]\d\d?)"  # 2024-01
@@ -21,6 +24,7 @@ _ORDERS = {
     3: ["dmY", "mdY", "dmy", "mdy", "ymd", "Ymd", "dbY", "dby", "bdY", "bdy", "Ybd"],
     2: ["bY", "Yb", "mY", "Ym", "by", "bd", "db"],
 }
+EARLIEST_TIMESTAMP = 1e8  # in seconds, this is 1973
 _CLOCKS = ["", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p"]
 _MOST_YEARS_IN_TWO_DIGITS = 60  # 68 is read as 2068 and 69 as 1969, so a longer span has wrapped
 

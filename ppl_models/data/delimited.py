@@ -69,7 +69,8 @@ def separator_of(lines: list[str], options: ReadOptions) -> str:
     marks = ";\t" if commas_are_in_numbers else ",;\t"
     if any(mark in lines[0] for mark in marks):
         return max(marks, key=lines[0].count)
-    if "|" in lines[0] and len({line.count("|") for line in lines}) == 1:
+    whole = [line for line in lines if '"' not in line]  # the last may end within a quoted cell
+    if "|" in lines[0] and len({line.count("|") for line in whole}) <= 1:
         return "|"
     if text.lstrip().startswith('"') and re.fullmatch("x(?: x)+", lines[0]):  # all are quoted
         return " "
@@ -81,7 +82,9 @@ def separator_of(lines: list[str], options: ReadOptions) -> str:
 def _are_spaced(rows: list[Row]) -> bool:
     """Spaces also stand within cells, as in "light rain" and "Jan 2020". So numbers must show."""
     first, last = rows[0], rows[-1]
-    if len(first) < 2 or len(last) - len(first) not in (0, 1) or looks_like_a_date(" ".join(last)):
+    if len(first) < 2 or len(last) - len(first) not in (0, 1):
+        return False
+    if looks_like_a_date(" ".join(last)) and not looks_like_a_date(last[0]):
         return False
     n_numbers = max(sum(as_number(cell) is not None for cell in row[:10]) for row in rows)
     if n_numbers > 1 and 2 * n_numbers >= len(last[:10]):

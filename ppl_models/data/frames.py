@@ -79,8 +79,9 @@ class Cells:
         if is_text:
             numerals.refuse_doubtful_marks(self.data, table, self.options)
         numbers = [x for x in map(numerals.as_number, self.options.codes) if x is not None]
-        if numbers or (self.options.codes and not is_text):
-            table = table.mask(table.isin([*numbers, *self.options.codes]))
+        codes = numbers if is_text else [*numbers, *self.options.codes]
+        if codes:  # numbers are matched by value, so that -999 is also -999.0
+            table = table.mask(table.isin(codes))
         if self.options.date_format:
             table = dates.with_dates(table, self.options.date_format)
         return table

@@ -12,6 +12,7 @@ from ppl_models.data.read_options import ReadOptions
 
 Row = list[str]
 MOST_TITLE_ROWS = 20
+_LONG_RUN = 12  # so many numbers in even steps are no accident, unless rows are rankings
 _SAMPLE = 50  # the rows and columns that are looked at
 
 
@@ -91,7 +92,9 @@ def _is_value(cell: str) -> bool:
 
 
 def _counts_rows(cells: Row) -> bool:
-    return bool(cells) and all(cell.isdigit() for cell in cells) and len(set(cells)) == len(cells)
+    return len(cells) > 1 and any(
+        cells == [str(start + i) for i in range(len(cells))] for start in (0, 1)
+    )
 
 
 def _rise(values: list[float | None]) -> bool:
@@ -120,6 +123,10 @@ def _numbers_are_names(columns: list[Row]) -> bool | None:
         return True
     if is_far and (is_even or are_years):
         return True
+    if is_even and is_whole and len(first) >= 5 and are_years:
+        return True
+    if is_even and is_whole and len(first) >= _LONG_RUN:
+        return True if above_fractions or not (rest == first[-1]).any() else None
     is_regular = is_even and (len(first) > 3 or above_fractions)
     return None if count_from_0 or are_years or is_regular or is_far else False
 

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from ppl_models.data import files, layout
 from ppl_models.data.column_roles import is_id, names_a_date, words_in
+from ppl_models.data.dates import EARLIEST_TIMESTAMP
 from ppl_models.data.frames import Cells, read_cells
 from ppl_models.data.layout import Row
 from ppl_models.data.numerals import MISSING
@@ -36,7 +37,6 @@ _NAMES = {
 }
 _ROW_NAMES = ("", "rownames", "Unnamed: 0")
 _WHOLE = r"-?(?:0|[1-9][0-9]{0,17})(?:\.0)?"
-_EARLIEST_TIMESTAMP = 1e8  # in seconds, this is 1973
 
 
 def named_columns(table: pd.DataFrame) -> list[Any] | None:
@@ -57,7 +57,7 @@ def read_ratings(path: str | PathLike[str], columns: Any, options: ReadOptions) 
         user, item, rating = _columns(cells, columns, list(_ROLES))
         table = cells.select(rating).typed()
         values = _numbers(table[rating])
-        if columns is None and np.fmin.reduce(values[:100]) > _EARLIEST_TIMESTAMP:
+        if columns is None and np.fmin.reduce(values[:100]) > EARLIEST_TIMESTAMP:
             raise _no_columns(cells, list(_ROLES), f"Column {rating!r} holds times, not ratings. ")
         refuse_missing_codes(table, options)
         users, items = cells.written(user), cells.written(item)
@@ -124,7 +124,7 @@ def _found(cells: Cells, roles: list[str]) -> list[Any]:
     names = [name for name in cells.names if name not in _ROW_NAMES]
     if names == ["x1", "x2", "x3", "x4"]:  # MovieLens has no header, and a timestamp last
         times = pd.to_numeric(cells.written("x4").head(100).astype(object), errors="coerce")
-        return names[: len(roles)] if (times > _EARLIEST_TIMESTAMP).all() else []
+        return names[: len(roles)] if (times > EARLIEST_TIMESTAMP).all() else []
     marks = {name: _role(name) for name in names}
     found = []
     for role in roles:

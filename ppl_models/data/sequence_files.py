@@ -12,7 +12,7 @@ import pandas as pd
 
 from ppl_models.data import files
 from ppl_models.data.column_roles import holds_years, is_id, names_a_date, words_in
-from ppl_models.data.dates import as_dates, looks_like_a_date
+from ppl_models.data.dates import EARLIEST_TIMESTAMP, as_dates, looks_like_a_date
 from ppl_models.data.frames import Cells, HeaderRule, holds_json, read_cells
 from ppl_models.data.grid import Grid
 from ppl_models.data.read_options import ReadOptions
@@ -22,7 +22,6 @@ from ppl_models.data.table_checks import refuse_missing_codes, refuse_summary_ro
 _TIME_NAMES = ("date", "datetime", "timestamp", "time", "year", "day", "step")
 # A column with one of these words is the time only if it runs in even steps.
 _TIME_WORDS = {"t", "time", "timestep", "step", "period", "quarter", "month", "week", "day", "hour"}
-_EARLIEST_TIMESTAMP = 1e8  # in seconds, this is 1973
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,7 +101,9 @@ def read_step_file(
     cells.report()
     table = cells.typed()
     refuse_summary_rows(table, options)
-    table = table.mask(table.isin(["NA"]))
+    for name, column in table.items():
+        if column.dtype.kind == "O" and (is_gap := column == "NA").any():
+            table[name] = column.mask(is_gap)
     for option, name in (("time", None if time == "none" else time), ("sequence", sequence)):
         if name is not None and name not in table:
             raise ValueError(f"{option} is {name!r}, but the columns are {list(table)!r:.200}")
@@ -243,7 +244,7 @@ def _counts_time(name: str, column: pd.Series, names: pd.Series | None) -> bool:
     steps = values.groupby(groups).diff().dropna()
     sorted_steps = values.sort_values().groupby(pd.Series(groups, values.index)).diff().dropna()
     is_even = len(steps) > 0 and sorted_steps.min() > 0.9 * sorted_steps.max()
-    are_moments = values.min() > _EARLIEST_TIMESTAMP
+    are_moments = values.min() > EARLIEST_TIMESTAMP
     return bool(is_even or are_moments or (is_plain and (steps >= 0).all()))
 
 

@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 
 from ppl_models.data.column_roles import is_id
-from ppl_models.data.dates import looks_like_a_date
 from ppl_models.data.numerals import MISSING, SPACES, as_number
 from ppl_models.data.read_options import ReadOptions
 
@@ -14,7 +13,7 @@ _NINES = [99, 99.9, 99.99, 999, 999.9, 999.99, 9999, 9999.9, 9999.99, 99999, 999
 _CODES = [*_NINES, *(-code for code in _NINES), -9, -888, -8888, -999.25, -32768]
 _TOTAL = re.compile(r"(?i)(?:(?:grand |overall )?totals?|sums?|summe|gesamt):?")
 _AVERAGE = re.compile(r"(?i)(?:grand |overall )?(?:averages?|avg\.?|means?|median):?")
-_LIKE_A_NUMBER = re.compile(rf"[-+\u2212\d.,{SPACES}'’%$€£]*\d[{SPACES}%€]*")
+_LIKE_A_NUMBER = re.compile(rf"[-+\u2212$€£{SPACES}]*[\d.,{SPACES}'’]*\d[{SPACES}%€]*")
 _MOST_SUMMARIES = 4  # a sum or mean may have a few others below it, such as a standard deviation
 _BLOCK_CELLS = 2**17
 _MOST_COLUMNS = 20  # these are enough to tell a row of sums
@@ -28,18 +27,24 @@ def refuse_misread_numbers(table: pd.DataFrame) -> None:
             continue
         cells = column.dropna().astype(str)
         cells = cells[~cells.isin(MISSING)]
-        sample = [x for x in cells.iloc[:: len(cells) // 1000 + 1] if not looks_like_a_date(x)]
-        n_like = sum(bool(_LIKE_A_NUMBER.fullmatch(x)) or as_number(x) is not None for x in sample)
+        sample = cells.iloc[:: len(cells) // 1000 + 1]
+        n_like = sum(map(_is_like_a_number, sample))
         if not n_like or 2 * n_like < len(sample):
             continue
         wrong = cells[pd.to_numeric(cells, errors="coerce").isna()]
-        if len(wrong) and not wrong.str.fullmatch(r"\d+[-.]\d+[-.]\d+[-.]?\d*|\d+-\d+").all():
+        if len(wrong):
             row = wrong.index[0] + (table.index.name != "row")  # rows are numbered from 1
             raise ValueError(
                 f"Column {name!r} holds numbers, but data row {row} has "
                 f"{wrong.iloc[0]!r:.40}. Give the missing, decimal or thousands option (--missing, "
                 "--decimal, --thousands), or leave the column out"
             )
+
+
+def _is_like_a_number(cell: str) -> bool:
+    if re.fullmatch(r"\d\d?\.\d\d?\.\d+|\d{4}\.\d\d\.\d\d", cell):
+        return False  # a date, or a version
+    return bool(_LIKE_A_NUMBER.fullmatch(cell)) or as_number(cell) is not None
 
 
 def refuse_missing_codes(table: pd.DataFrame, options: ReadOptions) -> None:
