@@ -24,6 +24,11 @@ def numbers(n_rows, n_columns):
     return pd.DataFrame(values).add_prefix("x")
 
 
+def letters(n_rows, n_columns):
+    cells = np.random.default_rng(0).choice(list("ACGT"), (n_rows, n_columns))
+    return pd.DataFrame(cells).add_prefix("x")
+
+
 def with_gaps(table):
     return table.mask(np.random.default_rng(1).random(table.shape) < 0.1)
 
@@ -57,6 +62,8 @@ CASES = {
     "50 x 2,000": (lambda: numbers(50, 2000), read_table, {}),
     "50 x 20,000": (lambda: numbers(50, 20_000), read_table, {}),
     "50 x 20,000, whole": (lambda: (10 * numbers(50, 20_000)).astype(int), read_table, {}),
+    "50 x 20,000, text": (lambda: with_text(numbers(50, 20_000).round(3)), read_table, {}),
+    "50 x 20,000, letters": (lambda: letters(50, 20_000), read_table, {}),
     "1,000,000 ratings": (lambda: ratings(10**6), Ratings.read, {}),
     "1,000,000 ratings, times": (lambda: ratings(10**6).assign(time=964982703), Ratings.read, {}),
     "1,000,000 ratings, names": (lambda: named_ratings(10**6), Ratings.read, {}),

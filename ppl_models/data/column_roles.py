@@ -67,7 +67,7 @@ def _reason(name: str, column: pd.Series, text_is_data: bool) -> str | None:
     largest = _CALENDAR.get(name.lower())
     if holds_years(name, cells) or (largest and np.isin(cells, range(largest + 1)).all()):
         return "its name marks a date"
-    if len(cells) > 3 and (np.diff(cells) == np.diff(places)).all():
+    if len(cells) > 3 and (cells - places == cells[0] - places[0]).all() and abs(cells[0]) < 1e15:
         return "it numbers the rows"
     return "it is constant" if cells.min() == cells.max() else None
 

@@ -137,7 +137,7 @@ def read_cells(
         if has_names:
             cells = _of_named(table, options)
         else:
-            cells = _of_sheet(table.fillna(np.nan), options, header_rule)
+            cells = _of_sheet(table, options, header_rule)
     else:
         text, n_title, separator = delimited.read_delimited(path, head, options)
         _report_title(head.split("\n", n_title)[:n_title])
@@ -167,7 +167,7 @@ def _of_named(table: pd.DataFrame, options: ReadOptions) -> Cells:
 
 def _of_sheet(sheet: pd.DataFrame, options: ReadOptions, header_rule: HeaderRule | None) -> Cells:
     """A sheet is laid out as a CSV file is. So its text shows where the table is, and no more."""
-    rows = [[str(cell).strip() for cell in row] for row in sheet.to_numpy()]
+    rows = [[str(cell).strip() for cell in row] for row in sheet.to_numpy(na_value=np.nan)]
     n_title = next((i for i, row in enumerate(rows) if any(row)), None)
     if n_title is None:
         raise ValueError("The table is empty")
@@ -212,6 +212,8 @@ def _without_blank_columns(grid: Grid) -> Grid:
     blank = [
         i for i in blank if pc.all(pc.equal(pc.utf8_trim_whitespace(grid.column(i)), "")).as_py()
     ]
+    if len(blank) == grid.width:
+        raise ValueError("The table is empty")
     return grid.columns(np.delete(np.arange(grid.width), blank)) if blank else grid
 
 

@@ -49,6 +49,11 @@ class Grid:
                 blocks.append(block.take(np.add.outer(places * n, np.arange(n)).ravel()))
         return Grid(blocks, len(places))
 
+    def as_one_block(self) -> pa.Array:
+        cells = pa.concat_arrays(self.blocks)
+        places = np.split(np.arange(len(cells)), np.cumsum(list(map(len, self.blocks)))[:-1])
+        return cells.take(np.hstack([part.reshape(self.width, -1) for part in places]).ravel())
+
     def rows(self, is_kept: np.ndarray) -> "Grid":
         """The rows under this mask. A block that keeps all its rows is not copied."""
         blocks = []

@@ -98,13 +98,14 @@ def _counts_rows(cells: Row) -> bool:
 
 
 def _rise(values: list[float | None]) -> bool:
-    return bool((np.diff(np.array(values, float)) > 0).all())
+    numbers = np.array(values, float)
+    return bool((numbers[1:] > numbers[:-1]).all())
 
 
 def _numbers_are_names(columns: list[Row]) -> bool | None:
     """Numbers that name columns rise, as 0, 1, 2 and years do. None is for doubt."""
     values = np.array([[as_number(cell) for cell in column] for column in columns], float)
-    values[np.isinf(values)] = np.nan
+    values[np.abs(values) > 1e100] = np.nan  # no name is so large, and sums must not overflow
     first, rest = values[:, 0], values[:, 1:]
     if np.isnan(first).all():  # dates name columns if numbers stand below them
         return bool(np.isfinite(rest).any() and all(looks_like_a_date(x[0]) for x in columns))

@@ -35,14 +35,20 @@ def typed(grid: Grid, options: ReadOptions) -> pd.DataFrame:
 
     with Workers() as workers:
         list(workers.map(parse, zip(grid.blocks, grid.spans(), strict=True)))
-    texts = {i: _text(grid.column(i), options) for i in np.flatnonzero(is_text).tolist()}
+    texts = np.flatnonzero(is_text)
     if grid.width <= _MOST_LOOSE_COLUMNS:
-        columns = dict(enumerate(values)) | texts
+        columns = dict(enumerate(values))
+        for i in texts.tolist():
+            columns[i] = _text(grid.column(i), options).to_pandas()
         for i in np.flatnonzero(is_whole).tolist():
             columns[i] = values[i].view(np.int64)  # the integers take the floats' memory
             columns[i][:] = values[i].astype(np.int64)
         return pd.DataFrame(columns, copy=False)
-    parts = [pd.DataFrame(texts)] if texts else []
+    parts = []
+    if len(texts):
+        cells, n = _text(grid.columns(texts).as_one_block(), options), len(grid)
+        text_columns = {str(i): cells.slice(i * n, n) for i in range(len(texts))}
+        parts.append(pa.table(text_columns).to_pandas().set_axis(texts, axis=1))
     for kind, is_chosen in ((np.int64, is_whole), (np.float64, ~is_whole & ~is_text)):
         if is_chosen.any():
             block = (values if is_chosen.all() else values[is_chosen]).astype(kind, copy=False)
@@ -93,10 +99,10 @@ def _is_in_doubt(grid: Grid, columns: np.ndarray, mark: str) -> bool:
     return has_mark
 
 
-def _text(cells: pa.ChunkedArray, options: ReadOptions) -> pd.Series:
+def _text(cells: pa.Array, options: ReadOptions) -> pa.Array:
     text = pc.utf8_trim_whitespace(cells)
     is_missing = pc.is_in(text, pa.array(["", *options.codes]))
-    return (pc.if_else(is_missing, None, text) if pc.any(is_missing).as_py() else text).to_pandas()
+    return pc.if_else(is_missing, None, text) if pc.any(is_missing).as_py() else text
 
 
 def _parsed(cells: pa.Array, options: ReadOptions) -> tuple[np.ndarray, np.ndarray]:
@@ -136,19 +142,29 @@ def _parsed_block(
     if is_odd.any():
         values[is_odd], has_text[is_odd] = _parsed(cells.filter(pa.array(is_odd)), options)
     values = values.reshape(width, height)
-    # Integers have no gaps, and are written with no fraction or exponent.
-    has_fractions = np.zeros(width, np.bool_)
-    whole = np.flatnonzero(is_whole)
-    if len(whole):
-        has_fractions = ~np.isfinite(values).all(axis=1) | (values[:, 0] != np.floor(values[:, 0]))
-        whole = whole[~has_fractions[whole]]
-    if len(whole) and (b"." in text or b"e" in text or b"E" in text):
-        edges = starts[::height][whole[0] : whole[-1] + 2]
-        signs = np.frombuffer(text + b" ", np.uint8)[edges[0] : edges[-1] + 1]
+    is_integer = _are_integers(values, text, starts[::height], is_whole)
+    return values, np.asarray(has_text.reshape(width, height).any(axis=1)), ~is_integer
+
+
+def _are_integers(
+    values: np.ndarray, text: bytes, edges: np.ndarray, may_be: np.ndarray
+) -> np.ndarray:
+    """Columns with no gaps, fractions or exponents. Column i is text[edges[i] : edges[i + 1]]."""
+    is_integer = may_be & (values[:, 0] == np.floor(values[:, 0]))
+    if is_integer.any():
+        is_integer &= np.isfinite(values).all(axis=1)
+    whole = np.flatnonzero(is_integer)
+    if len(whole) and _has_fractions(text):
+        edges = edges[whole[0] : whole[-1] + 2]
+        signs = np.frombuffer(text, np.uint8)[edges[0] : edges[-1]]
         is_marked = (signs == ord(".")) | (signs == ord("e")) | (signs == ord("E"))
-        has_mark = np.logical_or.reduceat(is_marked, edges - edges[0])
-        has_fractions[whole] = has_mark[whole - whole[0]]
-    return values, np.asarray(has_text.reshape(width, height).any(axis=1)), has_fractions
+        has_mark = np.logical_or.reduceat(is_marked, edges[:-1] - edges[0])
+        is_integer[whole] = ~has_mark[whole - whole[0]]
+    return is_integer
+
+
+def _has_fractions(text: bytes) -> bool:
+    return b"." in text or b"e" in text or b"E" in text
 
 
 def _cast(text: bytes, starts: np.ndarray, is_wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -162,7 +178,7 @@ def _cast(text: bytes, starts: np.ndarray, is_wanted: np.ndarray) -> tuple[np.nd
     buffers = map(pa.py_buffer, (starts, text, np.packbits(is_ordinary, bitorder="little")))
     ordinary = pa.StringArray.from_buffers(len(first), *buffers)
     try:
-        if b"." in text or b"e" in text or b"E" in text:
+        if _has_fractions(text):
             numbers = ordinary.cast(pa.float64())
         else:  # integers are quicker
             numbers = ordinary.cast(pa.int64()).cast(pa.float64(), safe=False)

@@ -18,6 +18,7 @@ from ppl_models.data.numerals import MISSING
 from ppl_models.data.ratings import Ratings
 from ppl_models.data.read_options import ReadOptions
 from ppl_models.data.table_checks import refuse_missing_codes, refuse_summary_rows
+from ppl_models.maths.workers import Workers
 
 _ROLES = {
     "user": "user|uid|customer|reviewer|rater|member|person",
@@ -66,7 +67,8 @@ def read_ratings(path: str | PathLike[str], columns: Any, options: ReadOptions) 
         if not is_rated.all():
             files.LOG.warning(f"Left out {files.counted((~is_rated).sum(), 'row')} with no rating")
             users, items, values = users[is_rated], items[is_rated], values[is_rated]
-        (rows, user_ids), (places, item_ids) = _coded(users), _coded(items)
+        with Workers() as workers:
+            (rows, user_ids), (places, item_ids) = workers.map(_coded, [users, items])
         return Ratings.from_positions(rows, places, values, user_ids, item_ids)
 
 
@@ -94,7 +96,7 @@ def _is_header(row: Row) -> bool | None:
     return True if names_ids(row) else None
 
 
-def _role(name: str) -> str | None:
+def role_of(name: str) -> str | None:
     """The last word that has a role decides, so user_rating is a rating and user_age is not."""
     if names_a_date(name):
         return "other"
@@ -125,7 +127,7 @@ def _found(cells: Cells, roles: list[str]) -> list[Any]:
     if names == ["x1", "x2", "x3", "x4"]:  # MovieLens has no header, and a timestamp last
         times = pd.to_numeric(cells.written("x4").head(100).astype(object), errors="coerce")
         return names[: len(roles)] if (times > EARLIEST_TIMESTAMP).all() else []
-    marks = {name: _role(name) for name in names}
+    marks = {name: role_of(name) for name in names}
     found = []
     for role in roles:
         marked = [name for name in names if _NAMES[role].fullmatch(name)]
