@@ -280,6 +280,15 @@ def test_dates_as_people_write_them(file, form):
     assert steps.index.strftime("%Y-%m").tolist() == ["2023-12", "2024-02", "2024-05"]
 
 
+def test_uneven_times_that_always_fall(file):
+    table = pd.DataFrame({"Time (s)": np.arange(12) ** 1.5, "x": np.arange(12) % 5})
+    assert read_steps(file(table[::-1].to_csv(index=False)))[0]["x"].tolist() == list(table["x"])
+
+
+def test_a_json_list_of_symbols_has_no_header(file):
+    assert read_steps(file('["a", "b", "c"]', "t.json"))[0]["x1"].tolist() == list("abc")
+
+
 def test_quarters_and_ambiguous_dates(file):
     assert read_steps(file("q,x\nQ1 2021,2\nQ4 2020,1\n"))[0]["x"].tolist() == [1, 2]
     path = file("date,x\n1/8/24,1\n2/7/24,2\n")

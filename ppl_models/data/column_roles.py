@@ -38,7 +38,7 @@ def holds_years(name: str, values: np.ndarray) -> bool:
         return True
     if not _YEAR_WORDS & set(words) or "per" in words:
         return False
-    return bool(((values >= 1000) & (values <= 2200) & (values % 1 == 0)).all())
+    return bool(((values >= 1000) & (values <= 2200) & (values == np.floor(values))).all())
 
 
 def reasons_to_leave_out(table: pd.DataFrame, text_is_data: bool = False) -> dict[str, str]:

@@ -136,6 +136,8 @@ def read_cells(
         table, has_names = typed_files.read_json(files.read_text(path, options.encoding))
         if has_names:
             cells = _of_named(table, options)
+        elif table.shape[1] == 1 and not options.header:  # a plain list has no name in it
+            cells = _of_named(table.set_axis(["x1"], axis=1), options)
         else:
             cells = _of_sheet(table, options, header_rule)
     else:

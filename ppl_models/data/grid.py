@@ -66,8 +66,11 @@ class Grid:
 
     def rows_equal_to(self, row: list[str]) -> np.ndarray:
         """Their places. Spaces after a cell, or before any but the first, do not count."""
-        first = self.column(0)  # it rules out nearly all rows
+        first = self.column(0)
         is_like = pc.starts_with(first, row[0]) if row[0] else pc.less(first, "!")  # or spaces
+        for i in range(1, min(self.width, 10)):  # a few columns rule out nearly all rows
+            if not row[i] and pc.any(is_like).as_py():
+                is_like = pc.and_(is_like, pc.less(self.column(i), "!"))
         if not pc.any(is_like).as_py():
             return np.array([], int)
         places = np.flatnonzero(is_like)

@@ -204,7 +204,8 @@ def _coded(column: pd.Series) -> tuple[np.ndarray, pd.Index]:
     else:
         ranks, ids = text.factorize(sort=True)
         ids = pd.Index(pa.array(ids.array).to_pandas())
-    return ranks.astype(np.int32).take(places), ids
+    # NumPy's take would first copy the places into wider integers.
+    return pa.array(ranks, pa.int32()).take(places).to_numpy(), ids
 
 
 def _like(column: pd.Series, known: pd.Index) -> pd.Index:

@@ -20,8 +20,9 @@ from ppl_models.data.table_checks import refuse_missing_codes, refuse_summary_ro
 
 # A column with one of these names is the time, unless it could as well be a measurement.
 _TIME_NAMES = ("date", "datetime", "timestamp", "time", "year", "day", "step")
-# A column with one of these words is the time only if it runs in even steps.
+# A column with one of these words is the time only if it runs evenly, or always one way.
 _TIME_WORDS = {"t", "time", "timestep", "step", "period", "quarter", "month", "week", "day", "hour"}
+_LONG_RUN = 10  # a measurement seldom rises or falls so many times in a row
 
 
 @dataclass(frozen=True, eq=False)
@@ -245,7 +246,8 @@ def _counts_time(name: str, column: pd.Series, names: pd.Series | None) -> bool:
     sorted_steps = values.sort_values().groupby(pd.Series(groups, values.index)).diff().dropna()
     is_even = len(steps) > 0 and sorted_steps.min() > 0.9 * sorted_steps.max()
     are_moments = values.min() > EARLIEST_TIMESTAMP
-    return bool(is_even or are_moments or (is_plain and (steps >= 0).all()))
+    is_steady = len(steps) >= _LONG_RUN and ((steps > 0).all() or (steps < 0).all())
+    return bool(is_even or is_steady or are_moments or (is_plain and (steps >= 0).all()))
 
 
 def _times(column: pd.Series, options: ReadOptions) -> pd.Series:
