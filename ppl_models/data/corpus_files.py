@@ -84,7 +84,7 @@ def read_corpus(
 
 def holds_counts(path: Path, format: str | None, encoding: str) -> bool:
     """Whether `read_corpus` would read counts, to which no text option applies."""
-    if format is None and path.is_file() and files.suffix(path) not in _BY_SUFFIX:
+    if format is None and path.is_file() and path.suffix.lower() not in files.BINARY_TABLES:
         format = _format_of(path, files.read_text(path, encoding))
     return format in ("ldac", "uci")
 
