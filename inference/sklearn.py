@@ -210,8 +210,30 @@ class _ForFactors(_ForTables):
 class PPCA(_ForFactors):
     """Probabilistic PCA. `result_` has the classical axes, `components`, and `project`."""
 
+    def __init__(
+        self,
+        n_components: int = 1,
+        *,
+        rotation: str | None = None,
+        standardize: bool = False,
+        engine: Any = None,
+        priors: dict[str, Any] | None = None,
+        random_state: Any = None,
+        threads: int | None = None,
+    ) -> None:
+        super().__init__(
+            n_components,
+            rotation=rotation,
+            engine=engine,
+            priors=priors,
+            random_state=random_state,
+            threads=threads,
+        )
+        self.standardize = standardize
+
     def _model(self) -> Any:
-        return ppl_models.PPCA(self.n_components, self.rotation, **self.priors or {})
+        options = {"standardize": self.standardize} | (self.priors or {})
+        return ppl_models.PPCA(self.n_components, self.rotation, **options)
 
     def _keep(self, mean: dict[str, np.ndarray]) -> None:
         super()._keep(mean)

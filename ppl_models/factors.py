@@ -6,9 +6,10 @@
     for each row n:    z_n ~ Normal(0, I)                        factors
                        x_n ~ Normal(μ + W z_n, diag ψ)           rows
 
-s is `scale`. Factor analysis has a ψ and an s for each feature, and PPCA one for all. With `ard`,
-column k of W has the precision τ_k ~ Gamma(0.5, 0.001) in place of 1 / loading_sd². The Pyro sites
-are in standard units, (x - mean) / s, so that a learning rate means the same for any data.
+s is `scale`. Factor analysis has a ψ and an s for each feature, and PPCA one for all. With
+`standardize`, PPCA has an s for each feature, and one ψ_d / s_d² for all. With `ard`, column k of W
+has the precision τ_k ~ Gamma(0.5, 0.001) in place of 1 / loading_sd². The Pyro sites are in
+standard units, (x - mean) / s, so that a learning rate means the same for any data.
 """
 
 from __future__ import annotations
@@ -40,14 +41,15 @@ class FactorModel(Model):
     """NaN is a missing cell.
 
     mean, scale: a number, or one for each feature. Default: the data's means and standard
-        deviations, with 1 for a constant column. PPCA uses their root mean square.
+        deviations, with 1 for a constant column. PPCA uses their root mean square, unless it is
+        told to `standardize`.
     offset_sd, loading_sd, noise_shape, noise_scale: the priors, in units of `scale`.
     ard: automatic relevance determination, which shrinks unneeded columns of W to 0.
     rotation: the frame in which a fit reports its loadings and factors, which changes no
         prediction: "varimax"; "promax" or "oblimin", whose factors may correlate; or None.
     """
 
-    shared_noise: ClassVar[bool]
+    shared_noise: ClassVar[bool]  # in standard units
     noise_floor: ClassVar[float]  # the least ψ / s² that maximum likelihood may reach
 
     mean: float | Sequence[float] | None = None
@@ -66,6 +68,11 @@ class FactorModel(Model):
     @property
     def rank(self) -> int:
         raise NotImplementedError
+
+    @property
+    def is_isotropic(self) -> bool:
+        """Whether all features have one scale, and one noise variance in the data's own units."""
+        return False
 
     def model(self, data: Any, marginal: bool = False, batch: Any = None) -> None:
         """The Pyro model. `marginal` integrates the factors out; `batch` picks rows of the data."""
@@ -187,7 +194,7 @@ class FactorModel(Model):
         }
         draw = self.parameters(sites)
         return draw | {
-            "noise_variance": draw["noise_variance"][0 if self.shared_noise else slice(None)]
+            "noise_variance": draw["noise_variance"][0 if self.is_isotropic else slice(None)]
         }
 
     def draw_rows(
@@ -273,11 +280,11 @@ class FactorModel(Model):
         )
 
     def _with_defaults(self, mean: np.ndarray, variance: np.ndarray) -> Self:
-        if self.shared_noise:
+        if self.is_isotropic:
             variance = np.full_like(variance, variance.mean())
         scale = per_feature("scale", self.scale, np.sqrt(np.where(variance > 0, variance, 1)))
-        if self.shared_noise and len(set(scale)) > 1:
-            raise ValueError("PPCA has one scale for all features")
+        if self.is_isotropic and len(set(scale)) > 1:
+            raise ValueError("PPCA has one scale for all features, unless standardize=True")
         return replace(self, mean=per_feature("mean", self.mean, mean), scale=scale)
 
     def _sample_parameters(self, n_features: int) -> dict[str, Tensor]:
@@ -305,19 +312,35 @@ class FactorModel(Model):
 
 @dataclass(frozen=True)
 class PPCA(FactorModel):
-    """Probabilistic PCA: one noise variance for all features. See `FactorModel` for the priors."""
+    """Probabilistic PCA: one noise variance for all features. See `FactorModel` for the priors.
+
+    standardize: measure each feature in its own standard deviations, as PCA of the correlations
+        does. The fit keeps them as `scale`, so it takes and gives data in the data's own units.
+    """
 
     shared_noise, noise_floor = True, 1e-10
     n_components: int
     rotation: str | None = None
     noise_scale: float = field(default=1e-3, kw_only=True)
+    standardize: bool = field(default=False, kw_only=True)
 
     @property
     def rank(self) -> int:
         return self.n_components
 
+    @property
+    def is_isotropic(self) -> bool:
+        return not self.standardize
+
+    @property
+    def units(self) -> np.ndarray:
+        """What a resolved model divides each feature by, before it looks for principal axes."""
+        scale = np.array(self.scale)
+        return scale if self.standardize else np.ones_like(scale)
+
     def __post_init__(self) -> None:
         set_fields(self, n_components=whole_number("n_components", self.n_components))
+        set_fields(self, standardize=flag("standardize", self.standardize))
         super().__post_init__()
 
 

@@ -3,6 +3,8 @@
 With the eigenvalues λ_1 ≥ ... ≥ λ_D and eigenvectors U of the covariance (divisor N),
 
     σ² = the mean of the D - K discarded eigenvalues,    W = U_K (Λ_K - σ² I)^½
+
+With `standardize`, that is the covariance of the standardised columns.
 """
 
 from dataclasses import dataclass
@@ -37,34 +39,40 @@ class PrincipalAxes(Algorithm):
 
     def solve(self) -> tuple[Posterior, float]:
         mean, variances = self.data.moments
+        units = self.model.units
+        variances = variances / units**2
         rank = self.model.rank
         n_features = self.data.n_features
         values, vectors = self._leading_eigenpairs()
         discarded = max(variances.sum() - values.sum(), 0)
-        floor = self.model.noise_floor * np.square(np.array(self.model.scale)[0])
+        floor = self.model.noise_floor * np.square(np.array(self.model.scale)[0] / units[0])
         noise = max(discarded / (n_features - rank) if rank < n_features else 0, floor)
         if values.min() < floor and 0 < variances[variances > 0].min(initial=np.inf) < floor:
             raise ValueError(
                 "The columns' variances differ by over 1e10, so the smaller axes are lost to "
-                "rounding. Standardise the columns"
+                "rounding. Standardise the columns, with standardize=True (--standardize)"
             )
         fitted = np.maximum(values, noise)
         log_determinant = np.log(fitted).sum() + (n_features - rank) * np.log(noise)
+        log_determinant += 2 * np.log(units).sum()
         misfit = np.sum(values / fitted) + discarded / noise
         log_likelihood = -len(self.data) * (n_features * LOG_2PI + log_determinant + misfit) / 2
         parameters = {
             "offset": mean,
-            "loadings": vectors * np.sqrt(fitted - noise),
-            "noise_variance": np.array(noise),
+            "loadings": units[:, None] * vectors * np.sqrt(fitted - noise),
+            "noise_variance": np.array(noise) if self.model.is_isotropic else noise * units**2,
         }
         return point_posterior(parameters), float(log_likelihood)
 
     def _leading_eigenpairs(self) -> tuple[np.ndarray, np.ndarray]:
         """From the smaller of XᵀX and X Xᵀ; by Lanczos if X is sparse, or large both ways."""
         data, rank, n_features = self.data, self.model.rank, self.data.n_features
+        units = self.model.units
         if has_covariance(data):
-            return _largest(data.covariance, rank)
+            return _largest(data.covariance / np.outer(units, units), rank)
         assert isinstance(data, Table)
+        if self.model.standardize:
+            data = Table.of(data.values * (1 / units))
         x, mean, smaller = data.values, data.moments[0], min(data.values.shape)
         if (
             (data.is_sparse or smaller > MOST_COVARIANCE_FEATURES)

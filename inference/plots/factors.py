@@ -47,7 +47,8 @@ def projection(fit: Any, data: Any = None, groups: Any = None, ax: Any = None) -
         names = list(map(label, table.columns))
         origin = fit.mean["offset"].values
         arrows = (directions * 2 * np.sqrt(fit.explained_variance)).T.rename(lambda k: f"axis {k}")
-        ax.set_aspect("equal", "datalim")
+        arrows *= fit.model.units
+        ax.set_aspect(fit.model.units[0] / fit.model.units[1], "datalim")
     else:
         points, origin = fit.project(table).to_numpy()[:, :2], np.zeros(2)
         names = [

@@ -9,11 +9,11 @@ from inference.run import Posterior, one_chain, point_estimate
 from ppl_models.factors import FactorModel
 
 
-def axes_of(shared_noise: bool) -> dict[str, tuple[str, ...]]:
+def axes_of(is_isotropic: bool) -> dict[str, tuple[str, ...]]:
     return {
         "offset": ("feature",),
         "loadings": ("feature", "component"),
-        "noise_variance": () if shared_noise else ("feature",),
+        "noise_variance": () if is_isotropic else ("feature",),
         "rotation": ("raw_component", "component"),  # aligned loadings = raw loadings @ rotation
     }
 
@@ -30,7 +30,7 @@ def in_data_units(
     parameters = model.parameters(sites)
     return parameters | {
         "noise_variance": parameters["noise_variance"][
-            ..., 0 if model.shared_noise else slice(None)
+            ..., 0 if model.is_isotropic else slice(None)
         ]
     }
 

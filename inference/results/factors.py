@@ -11,42 +11,49 @@ from inference.results import rotations
 from inference.results.factor_fit import FactorFit
 from inference.results.factor_frame import n_to_rotate
 from ppl_models.data.table import Table
+from ppl_models.factors import PPCA
 
 
 class PPCAFit(FactorFit):
     """With classical PCA, read off the loadings. Under `ClosedForm` it is exactly that.
 
     A rotation turns the axes within the principal subspace, along with the loadings.
+
+    With `standardize`, the axes and their variances are those of the standardised columns. `mean`
+    and all rows are in the data's own units, so each feature has its `noise_variance`.
     """
 
     picture = "projection"
+    model: PPCA
 
     @cached_property
     def components(self) -> pd.DataFrame:
         """The directions of the loadings, of length 1. Unrotated, they are the principal axes."""
-        axes = np.linalg.qr(self._loadings).Q
+        axes = np.linalg.qr(self._scaled_loadings).Q
         axes *= rotations.signs(axes)
         if self.model.rotation is not None:
             n = n_to_rotate(self.model, self.data, self._mean_draw)
-            rotated = (self._loadings @ self._frame)[:, :n]
+            rotated = (self._scaled_loadings @ self._frame)[:, :n]
             axes[:, :n] = rotated / np.linalg.norm(rotated, axis=0)
         return self._by_feature(axes)
 
     @property
     def explained_variance(self) -> pd.Series:
         """Each axis's part of the variance, with divisor N. No rotation changes their sum."""
-        variances = self._by_factor(self._loadings) + self._noise[0]
+        variances = self._by_factor(self._scaled_loadings) + self._scaled_noise
         return pd.Series(variances, name="explained_variance").rename_axis("component")
 
     @property
     def explained_variance_ratio(self) -> pd.Series:
-        return (self.explained_variance / self._variances.sum()).rename("explained_variance_ratio")
+        total = np.sum(self._variances / self.model.units**2)
+        return (self.explained_variance / total).rename("explained_variance_ratio")
 
     def project(self, data: Any) -> pd.DataFrame:
         """Coordinates along `components`. Missing cells are imputed first."""
         table, axes = self.prepare(data), self.components.to_numpy()
         if self.model.rotation is not None:  # rotated axes are not at right angles
             axes = np.linalg.pinv(axes).T
+        axes = axes / self.model.units[:, None]
         if table.is_sparse:
             scores = table.values @ axes - self._mean_draw["offset"] @ axes
         else:
@@ -57,19 +64,30 @@ class PPCAFit(FactorFit):
         """E[μ + W z | x]; or with `orthogonal`, PCA's projection, which shrinks nothing."""
         if not orthogonal:
             return super().reconstruct(data)
-        return self.project(data) @ self.components.T + self._mean_draw["offset"]
+        return self.project(data) @ self.components.T * self.model.units + self._mean_draw["offset"]
 
     def overview(self) -> str:
         shares = ", ".join(f"{share:.1%}" for share in self.explained_variance_ratio)
         axes = self.components.to_string(max_rows=40, float_format="{:.3f}".format)
-        noise = f"Noise variance: {self._noise[0]:.4g}"
+        noise = f"Noise variance: {self._scaled_noise:.4g}"
         title = f"{(self.model.rotation or 'principal').capitalize()} axes"
+        if self.model.standardize:
+            title += ", of the standardised columns"
         text = f"{title}\n{axes}\n\nVariance explained: {shares}. {noise}"
         return text + self._correlations_text()
 
     @property
     def _is_collapsed(self) -> bool:
         return bool(self._at_noise_floor.all())
+
+    @property
+    def _scaled_loadings(self) -> np.ndarray:
+        """Unrotated, and in the units in which all features have the same noise."""
+        return self._loadings / self.model.units[:, None]
+
+    @property
+    def _scaled_noise(self) -> float:
+        return float(self._noise[0] / self.model.units[0] ** 2)
 
 
 class ChiSquare(NamedTuple):

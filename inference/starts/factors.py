@@ -150,7 +150,7 @@ class FactorProblem(Algorithm):
         return RELEVANCE_SHAPE + self.n_features / 2, RELEVANCE_RATE + squares / 2
 
     def recorder(self, state: Any, n_stored: int) -> ParameterRecorder:
-        axes = axes_of(self.model.shared_noise)
+        axes = axes_of(self.model.is_isotropic)
         return ParameterRecorder(self, state.draw.weights[:, :-1].copy(), axes, n_stored)
 
     def aligned(self, state: Any, pivot: Any) -> dict[str, np.ndarray]:
