@@ -6,6 +6,7 @@ engine: as for `fit`.   priors: a dict of further options of the model.
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import (
     check_is_fitted,
@@ -16,6 +17,9 @@ from sklearn.utils.validation import (
 
 import ppl_models
 from inference.fitting import inner_fit
+from ppl_models.data.other_frames import as_pandas
+from ppl_models.data.summaries import table_of_cases
+from ppl_models.data.table import Table
 
 
 class _Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
@@ -35,7 +39,7 @@ class _Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         seed = self.random_state
         if not isinstance(seed, int):
             seed = int(check_random_state(seed).randint(2**31))
-        X = self._checked(X, reset=True)
+        X = self._training_data(X)
         self.result_ = inner_fit(self._model(), X, self.engine, seed, self.threads)
         self.n_iter_ = len(self.result_.history)
         self._n_features_out = self.n_components
@@ -62,6 +66,9 @@ class _Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
     def _keep(self, mean: dict[str, np.ndarray]) -> None:
         raise NotImplementedError
 
+    def _training_data(self, X: Any) -> Any:
+        return self._checked(X, reset=True)
+
     def _checked(self, X: Any, reset: bool = False) -> Any:
         if not reset:
             check_is_fitted(self)
@@ -69,7 +76,7 @@ class _Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         finite = "allow-nan" if tags.allow_nan else True
         return validate_data(
             self,
-            X,
+            as_pandas(X),
             reset=reset,
             accept_sparse="csr" if tags.sparse else False,
             ensure_all_finite=finite,
@@ -124,6 +131,15 @@ class _ForTables(_Estimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
         return tags
+
+    def _training_data(self, X: Any) -> Any:
+        if isinstance(X, Table):  # the caller vouches that its rows are cases
+            return Table.of(self._checked(X.as_given(), reset=True))
+        X = as_pandas(X)
+        values = self._checked(X, reset=True)
+        if isinstance(X, pd.DataFrame):  # its labels may show that they are not
+            table_of_cases(pd.DataFrame(values, X.index, X.columns, copy=False))
+        return values
 
 
 class GaussianMixture(_ForTables):

@@ -23,6 +23,7 @@ import numpy as np
 
 from ppl_models.base import Model
 from ppl_models.checks import flag, numbers, per_feature, real_number, set_fields, whole_number
+from ppl_models.data.summaries import table_of_cases
 from ppl_models.data.table import Covariance, Table
 from ppl_models.maths.factor_step import FactorRows, Loadings
 from ppl_models.simulation import Simulation
@@ -230,7 +231,7 @@ class FactorModel(Model):
         }
 
     def prepare(self, data: Any) -> Table | Covariance:
-        data = data if isinstance(data, Covariance) else Table.of(data)
+        data = data if isinstance(data, Covariance) else table_of_cases(data)
         if self.rank > data.n_features:
             raise ValueError(
                 f"The model has rank {self.rank} but the data has {data.n_features} columns"

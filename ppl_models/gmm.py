@@ -25,6 +25,7 @@ import numpy as np
 from ppl_models.base import Model
 from ppl_models.checks import flag, numbers, per_feature, real_number, set_fields, whole_number
 from ppl_models.data.rounding import recorded_steps
+from ppl_models.data.summaries import table_of_cases
 from ppl_models.data.table import Table
 from ppl_models.maths.hyperprior import Hyperprior
 from ppl_models.maths.linear import whiteners
@@ -200,7 +201,7 @@ class GaussianMixture(Model):
         }
 
     def prepare(self, data: Any) -> Table:
-        return Table.of(data).dense()
+        return table_of_cases(data).dense()
 
     def memory(self, data: Table) -> float:
         block = data.n_features if self.covariance in ("full", "tied") else 1

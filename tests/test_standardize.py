@@ -59,7 +59,10 @@ def test_every_query_is_in_the_units_of_the_data(engine, rotation):
     agree((result.impute(new) - mean) / sd, by_hand.impute(scaled))
     agree((result.sample(5, seed=0) - mean) / sd, by_hand.sample(5, seed=0))
     agree((result.reconstruct(new, True) - mean) / sd, by_hand.reconstruct(scaled, True))
-    agree(result.log_density(new) + new.notna() @ np.log(sd), by_hand.log_density(scaled))
+    agree(
+        result.log_density(new) + new.notna().astype(float) @ np.log(sd),
+        by_hand.log_density(scaled),
+    )
     assert result.n_parameters == by_hand.n_parameters
 
 

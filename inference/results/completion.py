@@ -19,6 +19,8 @@ from inference.results.parameters import Draw, ParameterFit, Units
 from inference.run import Posterior, evenly
 from ppl_models.checks import real_number, whole_number
 from ppl_models.completion import MatrixCompletion, signal
+from ppl_models.data.other_frames import as_pandas
+from ppl_models.data.rating_frames import axis_role
 from ppl_models.data.ratings import Ratings, checked_ids, places_of
 from ppl_models.maths.normal_wishart import log_normal
 from ppl_models.maths.workers import Workers
@@ -113,6 +115,7 @@ class CompletionFit(ParameterFit):
 
         Their users are added; or, if known, placed anew from their old and new ratings.
         """
+        data = as_pandas(data)
         if not isinstance(data, Ratings | pd.DataFrame | pd.Series):
             raise TypeError(
                 "fold_in needs the users' ids. Give Ratings, a DataFrame or a named Series"
@@ -183,12 +186,23 @@ class CompletionFit(ParameterFit):
     @staticmethod
     def like(training: Ratings, data: Any) -> Ratings:
         """A Series is one user's ratings by item. A matrix with no labels goes by position."""
+        data = as_pandas(data)
+        if isinstance(data, pd.Series) and data.index.nlevels > 1:
+            has_tuples_as_items = isinstance(training.item_ids[0], tuple)
+            data = (
+                data.set_axis(data.index.to_flat_index())
+                if has_tuples_as_items
+                else data.to_frame()
+            )
         if isinstance(data, pd.Series):
             if data.name is None:
                 raise ValueError(
                     "A Series is one user's ratings by item. Give it the user's id as its name"
                 )
-            data = Ratings([data.name] * len(data), data.index, data)
+            if axis_role(data.index.name) == "user":  # so it is one item's ratings
+                data = Ratings(data.index, [data.name] * len(data), data)
+            else:
+                data = Ratings([data.name] * len(data), data.index, data)
         labelled, ratings = isinstance(data, Ratings | pd.DataFrame), Ratings.of(data)
         if labelled:
             places_of("item", ratings.item_ids[:1], training.item_ids)  # refuses another type

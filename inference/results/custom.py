@@ -94,7 +94,7 @@ class PyroFit(ParameterFit):
             raise ValueError(
                 f"The data has the entries {list(data.arrays)}, not {list(training.arrays)}"
             )
-        return data
+        return data.in_columns(training.columns)
 
     @classmethod
     def arrange(cls, model: PyroModel, data: Tensors, posterior: Posterior) -> Posterior:

@@ -247,11 +247,7 @@ class HMMFit(ParameterFit):
 
     @staticmethod
     def like(training: Sequences, data: Any) -> Sequences:
-        if isinstance(data, pd.DataFrame) and set(training.columns) < set(data.columns):
-            data = (
-                data[training.columns] if not isinstance(training.columns, pd.RangeIndex) else data
-            )
-        data = Sequences.of(data).in_columns(training.columns)
+        data = Sequences.of(data, features=training.columns).in_columns(training.columns)
         return data if training.symbols is None else data.in_alphabet(training.symbols)
 
     @classmethod

@@ -6,5 +6,6 @@ from .sequence_files import read_steps as read_steps
 from .sequences import Sequences as Sequences
 from .stream import Stream as Stream
 from .table import Covariance as Covariance
+from .table import Table as Table
 from .table_files import read_table as read_table
 from .text import Tokenizer as Tokenizer

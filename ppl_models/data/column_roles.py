@@ -31,6 +31,10 @@ def names_a_date(name: str) -> bool:
     return "".join(words) in _DATE_WORDS or (bool(_DATE_WORDS & set(words)) and "to" not in words)
 
 
+def names_counts(name: str) -> bool:
+    return name.lower() in ("count", "counts", "freq", "frequency", "n")
+
+
 def holds_years(name: str, values: np.ndarray) -> bool:
     """A name such as rain_per_year is not enough, so the values must be years too."""
     words = words_in(name)

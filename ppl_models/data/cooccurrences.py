@@ -10,7 +10,7 @@ from scipy import sparse
 
 from ppl_models.checks import whole_number
 from ppl_models.data.corpus import Corpus
-from ppl_models.data.counts import checked_vocabulary
+from ppl_models.data.counts import checked_vocabulary, in_order_of, labelled_counts
 from ppl_models.data.splitting import held_out_rows
 from ppl_models.data.table import Table
 from ppl_models.data.text import Tokenizer
@@ -57,6 +57,9 @@ class Cooccurrences:
 
         A square matrix with `words` and no `contexts` has the words as its contexts.
         """
+        matrix = labelled_counts(matrix, ("word",), ("context",))
+        matrix = in_order_of(words, matrix, axis=0)
+        matrix = in_order_of(words if contexts is None else contexts, matrix, axis=1)
         try:
             table = Table.of(matrix)
         except TypeError:

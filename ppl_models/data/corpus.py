@@ -14,7 +14,16 @@ import pandas as pd
 from scipy import sparse
 
 from ppl_models.checks import real_number, whole_number
-from ppl_models.data.counts import checked_counts, checked_vocabulary, document_table
+from ppl_models.data.counts import (
+    DOCUMENT_NAMES,
+    WORD_NAMES,
+    checked_counts,
+    checked_vocabulary,
+    document_table,
+    in_order_of,
+    labelled_counts,
+)
+from ppl_models.data.other_frames import as_pandas
 from ppl_models.data.splitting import held_out_rows
 from ppl_models.data.text import Tokenizer
 
@@ -150,6 +159,8 @@ class Corpus:
         cls, matrix: Any, vocabulary: Any = None, *, ids: Any = None, metadata: Any = None
     ) -> Self:
         """From a dense or sparse matrix or a DataFrame. Every column is kept, in order."""
+        matrix = labelled_counts(matrix, DOCUMENT_NAMES, WORD_NAMES)
+        matrix = in_order_of(vocabulary, matrix, axis=1)
         counts = checked_counts(matrix)
         if counts.shape[0] == 0:
             raise ValueError("The corpus is empty: the count matrix has no rows")
@@ -173,7 +184,7 @@ class Corpus:
     @classmethod
     def if_text(cls, data: Any, tokenizer: Tokenizer | None) -> Any:
         """New strings as a corpus, through a fit's tokenizer. Anything else is left as it is."""
-        documents = [data] if isinstance(data, str) else data
+        documents = [data] if isinstance(data, str) else as_pandas(data)
         if (
             tokenizer
             and isinstance(documents, list | tuple | pd.Series | np.ndarray)
@@ -340,6 +351,7 @@ class Corpus:
 
 
 def _documents(source: Any, name: str, expected: str) -> Iterable[Any]:
+    source = as_pandas(source)
     if isinstance(source, str | bytes | dict | set | pd.DataFrame) or not isinstance(
         source, Iterable
     ):

@@ -8,7 +8,43 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from ppl_models.data.column_roles import is_id, names_counts
+from ppl_models.data.other_frames import as_pandas
+
 MOST_TOKENS = 2**31 - 1
+WORD_NAMES = ("word", "words", "term", "terms", "token", "tokens", "feature")
+DOCUMENT_NAMES = ("document", "documents", "doc", "docs", "doc_id", "document_id")
+
+
+def labelled_counts(matrix: Any, row_names: tuple[str, ...], column_names: tuple[str, ...]) -> Any:
+    """A matrix, turned if its axes are named the other way round. A list of counts is refused."""
+    matrix = as_pandas(matrix)
+    if not isinstance(matrix, pd.Series | pd.DataFrame):
+        return matrix
+    frame = pd.DataFrame(matrix)
+    names = [str(name).lower() for name in frame.columns[:4]]
+    has_id = any(name in row_names or is_id(name) for name in names)
+    is_list = len(names) == 3 and has_id and any(map(names_counts, names))
+    if is_list or (frame.index.nlevels == 2 and len(names) == 1):
+        raise ValueError(
+            f"This lists counts by pair, but a matrix of {row_names[0]}s by {column_names[0]}s is "
+            "needed. From a Series with those two index levels, unstack(fill_value=0) makes one"
+        )
+    down, across = str(frame.index.name).lower(), str(frame.columns.name).lower()
+    if down != across and (down in column_names or across in row_names):
+        return frame.T
+    return matrix
+
+
+def in_order_of(words: Any, matrix: Any, axis: int) -> Any:
+    """Where a DataFrame has these very words as labels, they are matched by name."""
+    if words is None or not isinstance(matrix, pd.DataFrame):
+        return matrix
+    labels = matrix.axes[axis]
+    if labels.dtype.kind in "iu" or len(words) != len(labels):
+        return matrix
+    words = checked_vocabulary(words, len(labels))
+    return matrix.reindex(words, axis=axis) if words.isin(labels).all() else matrix
 
 
 def checked_counts(matrix: Any) -> sparse.csr_array:
@@ -50,6 +86,7 @@ def checked_vocabulary(words: Any, n_columns: int) -> pd.Index:
         return pd.RangeIndex(n_columns, name="word")
     if isinstance(words, str | set | frozenset):
         raise TypeError(f"vocabulary must list the words in column order, not be a {type(words)}")
+    words = as_pandas(words)
     if isinstance(words, Mapping):
         words = _in_column_order(words)
     words = list(words)
@@ -79,6 +116,8 @@ def _in_column_order(mapping: Mapping[Any, Any]) -> list[Any]:
 
 def document_table(source: Any, n_documents: int, ids: Any, metadata: Any) -> pd.DataFrame:
     """The metadata, indexed by document id. Ids default to the index of a pandas `source`."""
+    is_labelled = isinstance(metadata, pd.Series | pd.DataFrame)
+    ids, metadata = as_pandas(ids), as_pandas(metadata)
     table = pd.DataFrame(index=range(n_documents)) if metadata is None else pd.DataFrame(metadata)
     if len(table) != n_documents:
         raise ValueError(f"metadata has {len(table)} rows for {n_documents} documents")
@@ -89,7 +128,7 @@ def document_table(source: Any, n_documents: int, ids: Any, metadata: Any) -> pd
     if len(index) != n_documents:
         raise ValueError(f"ids has {len(index)} entries for {n_documents} documents")
     # A pandas table is matched by label: to a pandas source, or to ids that are not row numbers.
-    labels = [] if own is None or not isinstance(metadata, pd.Series | pd.DataFrame) else [own]
+    labels = [] if own is None or not is_labelled else [own]
     for candidates in labels + ([] if table.index.dtype.kind == "i" else [index]):
         if candidates.equals(table.index):
             break

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from ppl_models.data.other_frames import as_pandas
 from ppl_models.data.splitting import held_out_rows
 from ppl_models.data.table import Table
 
@@ -58,7 +59,7 @@ class Ratings:
     @classmethod
     def of(cls, data: Any) -> "Ratings":
         """From a matrix with NaN, a sparse matrix's stored cells, or a table of ratings."""
-        from ppl_models.data.rating_files import named_columns
+        from ppl_models.data import rating_frames
 
         if isinstance(data, Ratings):
             return data
@@ -69,8 +70,13 @@ class Ratings:
             return cls.from_positions(
                 cells.row[rated], cells.col[rated], values[rated], *map(pd.RangeIndex, cells.shape)
             )
-        if isinstance(data, pd.DataFrame) and (names := named_columns(data)):
-            return cls(*(data[name] for name in names))
+        data = as_pandas(data)
+        if isinstance(data, pd.Series | pd.DataFrame):
+            data = pd.DataFrame(data)
+            if listed := rating_frames.listed_ratings(data):
+                return cls(*listed)
+            rating_frames.refuse_ids_as_items(data)
+            data = rating_frames.users_by_items(data)
         try:
             table = Table.of(data)
         except TypeError as error:
@@ -159,11 +165,7 @@ class Ratings:
 
 
 def _lists_pairs(table: Table) -> bool:
-    """By its names; or if two columns of whole numbers give most rows a pair of their own."""
-    from ppl_models.data.rating_files import names_ids
-
-    if names_ids(table.columns):
-        return True
+    """Whether two columns of whole numbers give most rows a pair of their own."""
     if not 3 <= table.n_features <= 5 or len(table) <= 10:
         return False
     pairs = table.values[:, :2]
@@ -180,6 +182,7 @@ def kind_of(ids: pd.Index) -> str:
 
 def checked_ids(side: str, ids: Any) -> pd.Index:
     """Ids of one type. Whole floats, which pandas makes of integers, become integers."""
+    ids = as_pandas(ids)
     if not pd.api.types.is_list_like(ids):
         ids = [ids]
     if hasattr(ids, "detach"):

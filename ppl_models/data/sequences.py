@@ -11,7 +11,10 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from ppl_models.data import sequence_labels
+from ppl_models.data.other_frames import as_pandas
 from ppl_models.data.splitting import held_out_rows
+from ppl_models.data.summaries import refuse_covariances
 from ppl_models.data.table import Table, new_rows
 
 _LARGEST = 1e100  # a density's exponent stays a float
@@ -37,14 +40,16 @@ class Sequences:
     past: "Sequences | None" = None
 
     @classmethod
-    def of(cls, data: Any, states: Any = None) -> "Sequences":
+    def of(cls, data: Any, states: Any = None, *, features: Any = ()) -> "Sequences":
         """From an array, Series, DataFrame or string, time first; or a list or dict of them.
 
         states: laid out like `data`, with a state's number at each step where it is known, and
             None, NaN or -1 elsewhere.
+        features: the columns to take from a DataFrame that has these and others.
         """
         if not isinstance(data, Sequences):
-            names, starts, parts = _parts(data)
+            is_checked = isinstance(data, Table) or len(features) > 0
+            names, starts, parts = _parts(data, features)
             if (lengths := np.diff(starts)).min() == 0:
                 which = "The sequence" if names is None else f"Sequence {names[lengths.argmin()]}"
                 raise ValueError(f"{which} is empty")
@@ -55,7 +60,9 @@ class Sequences:
                 >= _LARGEST
             ):
                 data.refuse(np.abs(steps.values) >= _LARGEST, "that is too large. Rescale the data")
-            data._refuse_times_that_fall()
+            data._refuse_misleading_labels()
+            if names is None and not is_checked:
+                refuse_covariances(steps)
         return data if states is None else data._with_states(cls.of(states))
 
     def __len__(self) -> int:
@@ -226,16 +233,18 @@ class Sequences:
         train = self.cut(slice(n_train), np.array([0, n_train]))
         return train, replace(self.cut(slice(n_train, None), np.array([0, n_test])), past=train)
 
-    def _refuse_times_that_fall(self) -> None:
-        times = self.steps.index
-        if isinstance(times, pd.DatetimeIndex | pd.PeriodIndex):
-            falls = np.append(False, times[1:] < times[:-1])
-            falls[self.starts[:-1]] = False
-            if falls.any():
-                raise ValueError(
-                    f"{self.describe(falls.argmax())} is earlier than the step before it. Put time "
-                    "in order with sort_index()"
-                )
+    def _refuse_misleading_labels(self) -> None:
+        if not self.steps.has_row_labels:
+            return
+        if self.names is None:
+            sequence_labels.refuse_sequence_names(self.steps.index)
+        step = sequence_labels.first_fall(self.steps.index, self.starts)
+        if step is not None:
+            raise ValueError(
+                f"{self.describe(step)} is earlier than the step before it. Put time in order with "
+                "sort_index(), or by sorting on its column. If there are several sequences, index "
+                "the data by (sequence, time)"
+            )
 
     def _with_states(self, states: "Sequences") -> Self:
         if (
@@ -262,18 +271,18 @@ class Sequences:
         return replace(self, states=values[:, 0].astype(np.int64))
 
 
-def _parts(data: Any) -> tuple[pd.Index | None, np.ndarray, list[Any]]:
+def _parts(data: Any, features: Any) -> tuple[pd.Index | None, np.ndarray, list[Any]]:
     """The names and starts of the sequences, and their steps as arrays or pandas objects."""
     names: Any = None
-    if isinstance(data, pd.Series | pd.DataFrame) and data.index.nlevels == 2:  # (sequence, time)
-        data = {
-            name: part.droplevel(0)
-            for name, part in data.groupby(level=0, sort=False, dropna=False)
-        }
+    data = sequence_labels.with_time_index(as_pandas(data), features)
+    if isinstance(data, pd.Series | pd.DataFrame) and data.index.nlevels > 1 and len(data):
+        data = sequence_labels.by_sequence(data)
     if isinstance(data, Mapping):
         names, data = pd.Index(list(data), tupleize_cols=False), list(data.values())
     elif getattr(data, "ndim", 0) == 3 or (
-        isinstance(data, list | tuple) and len(data) and pd.api.types.is_list_like(data[0])
+        isinstance(data, list | tuple)
+        and len(data)
+        and pd.api.types.is_list_like(as_pandas(data[0]))
     ):
         names = pd.RangeIndex(len(data))
     if names is not None and not len(names):
@@ -282,19 +291,22 @@ def _parts(data: Any) -> tuple[pd.Index | None, np.ndarray, list[Any]]:
         return (
             names,
             np.arange(len(data) + 1) * data.shape[1],
-            [_sequence(data.reshape(-1, data.shape[2]))],
+            [_sequence(data.reshape(-1, data.shape[2]), features)],
         )
     parts = [data] if names is None else data
     if set(map(type, parts)) != {np.ndarray} or not set(map(attrgetter("ndim"), parts)) <= {1, 2}:
-        parts = [_sequence(part) for part in parts]
+        parts = [_sequence(part, features) for part in parts]
     return names, np.append(0, np.fromiter(map(len, parts), np.int64).cumsum()), parts
 
 
-def _sequence(data: Any) -> Any:
-    if (type(data) is np.ndarray and data.ndim in (1, 2)) or isinstance(
-        data, pd.Series | pd.DataFrame
-    ):
+def _sequence(data: Any, features: Any) -> Any:
+    if type(data) is np.ndarray and data.ndim in (1, 2):
         return data
+    data = sequence_labels.with_time_index(as_pandas(data), features)
+    if isinstance(data, pd.DataFrame) and len(features) and set(features) < set(data.columns):
+        data = data if isinstance(features, pd.RangeIndex) else data[features]
+    if isinstance(data, pd.Series | pd.DataFrame):
+        return sequence_labels.as_one_sequence(data)
     if isinstance(data, pd.api.extensions.ExtensionArray | pd.Index):
         return pd.Series(data)
     if isinstance(data, str | list | tuple | range):

@@ -23,6 +23,7 @@ from scipy import sparse
 
 from ppl_models.checks import whole_number
 from ppl_models.data.corpus import Corpus
+from ppl_models.data.other_frames import as_pandas
 from ppl_models.data.table import Table, new_rows
 from ppl_models.data.text import Tokenizer
 
@@ -117,6 +118,7 @@ class Stream(ABC):
 
 
 def _checked(source: Any) -> Any:
+    source = as_pandas(source)
     if isinstance(source, str | bytes | PathLike) or getattr(source, "ndim", 1) == 2:
         raise TypeError(
             "A stream reads an iterable, such as an open file of texts or "
@@ -128,7 +130,7 @@ def _checked(source: Any) -> Any:
 class _Rows(Stream):
     def __init__(self, chunks: Iterable[Any], folder: Any) -> None:
         super().__init__(folder)
-        for chunk in (chunk for chunk in chunks if len(chunk)):
+        for chunk in filter(len, map(as_pandas, chunks)):
             if not self._n_rows:
                 self._columns: pd.Index = Table.of(chunk).columns
             table = new_rows(chunk, self._columns).dense()

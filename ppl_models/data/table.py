@@ -9,6 +9,7 @@ import pandas as pd
 from scipy import sparse
 
 from ppl_models.checks import refuse_if_too_large, whole_number
+from ppl_models.data.other_frames import as_pandas
 from ppl_models.data.splitting import held_out_rows
 
 _BLOCK_CELLS = 2**18
@@ -38,6 +39,7 @@ class Table:
         """From an array, a tensor, a Series, a DataFrame or a sparse matrix."""
         if isinstance(data, Table):
             return data
+        data = as_pandas(data)
         if isinstance(data, pd.Series | pd.DataFrame):
             frame = pd.DataFrame(data)
             table = cls(
@@ -193,6 +195,14 @@ class Table:
         held_out = held_out_rows(len(self), test, seed)
         return self.select(~held_out), self.select(held_out)
 
+    def rows_in_column_order(self) -> np.ndarray:
+        """The rows' positions: in the order of the columns, if both have the same labels."""
+        if self.index.is_unique and len(self) == self.n_features:
+            places = self.index.get_indexer(self.columns)
+            if (places >= 0).all():
+                return places
+        return np.arange(len(self))
+
     def _refuse_infinities(self) -> None:
         if np.isfinite(self._sums).all():
             return
@@ -208,7 +218,7 @@ class Table:
 
 def new_rows(data: Any, columns: pd.Index) -> Table:
     """New data in the training columns: by name if both have names, and else by position."""
-    numbered = pd.RangeIndex(len(columns))
+    data, numbered = as_pandas(data), pd.RangeIndex(len(columns))
     if isinstance(data, pd.Series) and len(columns) > 1:
         data = data.to_frame().T.infer_objects()
     if isinstance(data, pd.DataFrame) and (
@@ -229,8 +239,13 @@ def _frame_values(frame: pd.DataFrame) -> np.ndarray:
     if frame.columns.has_duplicates:
         raise ValueError(f"Two columns are called {frame.columns[frame.columns.duplicated()][0]!r}")
     for name, dtype in frame.infer_objects().dtypes.items():
-        if dtype.kind not in "biuf" and frame[name].notna().any():
+        if dtype.kind in "biuf" or frame[name].isna().all():
+            continue
+        # Arrow and Polars give these two as objects.
+        if pd.api.types.infer_dtype(frame[name]) not in ("decimal", "boolean"):
             raise TypeError(f"Column {name!r} is not numeric: it holds {dtype}. Leave it out")
+    if (frame.dtypes == np.dtype(object)).any():
+        frame = frame.astype(object).where(frame.notna(), np.nan)
     return frame.to_numpy(np.float64, na_value=np.nan)
 
 
@@ -256,7 +271,7 @@ def _array_values(data: Any) -> Any:
 class Covariance:
     """A sample covariance or correlation matrix of n rows, for PPCA and factor analysis.
 
-    The matrix is fitted as it is given, and the means are taken to be 0.
+    The matrix is fitted as it is given, and the means are taken to be 0. One triangle may be NaN.
     """
 
     complete, is_sparse, weights = True, False, None
@@ -266,8 +281,11 @@ class Covariance:
         self.n = whole_number("n", n, 2)
         self.columns = table.columns
         self.n_features = table.n_features
-        self.covariance = values = np.array(table.values)
-        if len(table) != table.n_features or not table.complete:
+        values = table.values[table.rows_in_column_order()]
+        if len(table) == table.n_features:
+            values = np.where(np.isnan(values), values.T, values)  # papers print one triangle
+        self.covariance = values
+        if len(table) != table.n_features or np.isnan(values).any():
             raise ValueError(
                 f"A covariance matrix is square and has no NaN; this is {values.shape}"
             )

@@ -8,21 +8,28 @@ import numpy as np
 import pandas as pd
 import torch
 
+from ppl_models.data.other_frames import as_pandas
 from ppl_models.data.splitting import held_out_rows
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Tensors:
-    """`arrays` has the one key None for a bare tensor. A scalar in a dict is passed on as it is."""
+    """`arrays` has the one key None for a bare tensor. A scalar in a dict is passed on as it is.
+
+    columns: the names in each entry that was a DataFrame.
+    """
 
     arrays: dict[Any, Any]
+    columns: dict[Any, pd.Index] = field(default_factory=dict)
     cache: dict[Any, Any] = field(default_factory=dict, init=False)  # each model's sites
 
     @classmethod
     def of(cls, data: Any) -> "Tensors":
         if isinstance(data, Tensors):
             return data
+        data = as_pandas(data)
         parts = dict(data.items()) if isinstance(data, Mapping | pd.DataFrame) else {None: data}
+        parts = _lined_up({key: as_pandas(x) for key, x in parts.items()})
         arrays: dict[Any, Any] = {
             key: x if key is not None and np.isscalar(x) else _tensor(key, x)
             for key, x in parts.items()
@@ -32,7 +39,8 @@ class Tensors:
             raise ValueError(
                 f"Every array needs the same number of rows, and at least one: {lengths}"
             )
-        return cls(arrays)
+        columns = {key: x.columns for key, x in parts.items() if isinstance(x, pd.DataFrame)}
+        return cls(arrays, columns)
 
     def __len__(self) -> int:
         return next(len(x) for x in self.arrays.values() if _has_rows(x))
@@ -47,7 +55,8 @@ class Tensors:
 
     def on(self, device: str) -> "Tensors":
         moved = Tensors(
-            {key: x.to(device) if torch.is_tensor(x) else x for key, x in self.arrays.items()}
+            {key: x.to(device) if torch.is_tensor(x) else x for key, x in self.arrays.items()},
+            self.columns,
         )
         moved.cache.update(self.cache)
         return moved
@@ -55,12 +64,39 @@ class Tensors:
     def select(self, rows: Any) -> "Tensors":
         """The rows at these positions, or under this mask."""
         rows = torch.as_tensor(np.arange(len(self))[rows], device="cpu")  # indexes any device
-        return Tensors({key: x[rows] if _has_rows(x) else x for key, x in self.arrays.items()})
+        arrays = {key: x[rows] if _has_rows(x) else x for key, x in self.arrays.items()}
+        return Tensors(arrays, self.columns)
+
+    def in_columns(self, columns: dict[Any, pd.Index]) -> "Tensors":
+        """With each DataFrame's columns in the order of the training data's, if both have names."""
+        arrays, names = dict(self.arrays), dict(self.columns)
+        for key in columns.keys() & names.keys():
+            if isinstance(columns[key], pd.RangeIndex) or isinstance(names[key], pd.RangeIndex):
+                continue
+            if len(absent := columns[key].difference(names[key])):
+                raise ValueError(f"{key!r} lacks the columns {absent.tolist()}")
+            if not names[key].equals(columns[key]):
+                arrays[key] = arrays[key][:, names[key].get_indexer(columns[key])]
+                names[key] = columns[key]
+        is_same = all(arrays[key] is self.arrays[key] for key in arrays)
+        return self if is_same else Tensors(arrays, names)
 
     def split(self, test: float = 0.1, seed: int | None = None) -> tuple["Tensors", "Tensors"]:
         """Training and test rows, at random. `test` is the share that is held out."""
         held_out = held_out_rows(len(self), test, seed)
         return self.select(~held_out), self.select(held_out)
+
+
+def _lined_up(parts: dict[Any, Any]) -> dict[Any, Any]:
+    """Pandas entries that have the rows of the first, in another order, are put in its order."""
+    labelled = {key: x for key, x in parts.items() if isinstance(x, pd.Series | pd.DataFrame)}
+    for key, part in labelled.items():
+        rows = next(iter(labelled.values())).index
+        if part.index.equals(rows) or len(part) != len(rows):
+            continue
+        if rows.is_unique and rows.isin(part.index).all():
+            parts[key] = part.reindex(rows)
+    return parts
 
 
 def _has_rows(value: Any) -> bool:
