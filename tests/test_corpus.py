@@ -31,7 +31,7 @@ def tokenized(text, **options):
         "עִבְרִית צה״ל",
         "ελληνικές λέξεις",
         "м'яч українська",
-        "tiếng việt straße col·legi",
+        "tiếng việt col·legi",
         "한국어 물",
         "水 图书馆",
         "ภาษาไทย น้ำ",

@@ -319,6 +319,14 @@ def test_a_covariance_matrix_is_not_rows(matrix):
     assert inference.sklearn.PPCA(1).fit(Table.of(matrix)).n_features_in_ == 3
 
 
+def test_a_covariance_matrix_beside_its_means_is_not_rows():
+    rows = pd.DataFrame(np.random.default_rng(0).normal(size=(40, 5)))
+    table = rows.cov().assign(mean=rows.mean(), cases=40)
+    for data in (table, table.T):
+        with pytest.raises(ValueError, match="Covariance"):
+            PPCA(1).prepare(data)
+
+
 def test_square_tables_of_cases_are_rows():
     for rows in (ROWS[:3], np.eye(4), np.ones((3, 3))):
         assert len(PPCA(1).prepare(rows)) == len(rows)

@@ -102,3 +102,12 @@ def test_the_estimator():
 
 def test_the_picture_of_two_features():
     assert quiet_fit(PPCA(1, standardize=True), measurements()[["b", "c"]]).plot() is not None
+
+
+def test_the_command(run):
+    rows = measurements()
+    rows.to_csv("rows.csv", index=False)
+    assert run("fit ppca rows.csv --components 2 --standardize --out fit.nc")[0] == 0
+    assert run("apply fit.nc rows.csv --out scores.csv")[0] == 0
+    scores = pd.read_csv("scores.csv")[["component_0", "component_1"]]
+    assert np.allclose(scores, quiet_fit(MODEL, rows).transform(rows))

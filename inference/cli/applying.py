@@ -70,21 +70,29 @@ def apply(
         new.write_text(text, encoding="utf-8" if text.isascii() else "utf-8-sig", newline="")
 
 
-def _texts(result: Any, file: Path, reading: ReadOptions, **options: Any) -> Any:
-    from ppl_models.data import Corpus
-    from ppl_models.data.corpus_files import holds_counts
+def _texts(result: Any, file: Path, reading: ReadOptions, **layout: Any) -> Any:
+    import pandas as pd
 
-    encoding = reading.encoding
-    if reading != ReadOptions(encoding):
-        raise ValueError("Of the options for reading a table, only --encoding applies to texts")
-    if result.data.tokenizer and not holds_counts(file, options.get("format"), encoding):
-        options |= asdict(result.data.tokenizer) | {"min_count": 1}
-    table = result.transform(Corpus.read(file, encoding=encoding, **options))
-    if table.index.name == "document" and table.index.tolist() == list(range(len(table))):
-        table.index = (table.index + 1).rename("row")  # as for a table with no ids
+    from ppl_models.data import files, text
+    from ppl_models.data.corpus_files import read_documents
+
+    tokenizer = result.data.tokenizer or text.Tokenizer()
+    numbers_are_words = tokenizer.keep_numbers or tokenizer.pattern != text.WORD
+    documents = read_documents(file, reading, numbers_are_words, **layout)
+    has_tokenizer = documents.texts is not None and result.data.tokenizer
+    options = asdict(tokenizer) | {"min_count": 1} if has_tokenizer else {}
+    with files.naming(file):
+        corpus = documents.corpus(**options)
+    table = result.transform(corpus)
     if unseen := table.attrs.get("unseen_tokens"):
         print(f"Skipped {unseen:,} tokens of words that the fit does not know", file=sys.stderr)
-    return _numbered(table)
+    if table.index.name != "document":  # an embedding has a row for each word
+        return _numbered(table)
+    rows = pd.RangeIndex(1, len(corpus) + 1) if documents.rows is None else documents.rows
+    labels = pd.DataFrame(index=rows.rename("row"))
+    if documents.ids is not None:
+        labels["document"] = corpus.ids.astype(object)
+    return _labelled(_numbered(table), labels)
 
 
 def _rows(result: Any, file: Path, reading: ReadOptions, id_column: str | None = None) -> Any:

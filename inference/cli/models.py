@@ -1,31 +1,32 @@
 """Each model's own options, and the reader of its files. `common` makes commands of these."""
 
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from inference.cli.common import Encoding, Job
+from inference.cli.common import Job
 from inference.cli.reading import names_in, steps, table, with_read_options
 from ppl_models.data.read_options import UNSTATED, ReadOptions
 
 Texts = Annotated[
     Path,
-    Argument(
-        help="A folder of text files; or lines of text, CSV, JSON Lines, LDA-C or UCI counts."
-    ),
+    Argument(help="A folder of text files; or lines of text, a table, JSON, or a file of counts."),
 ]
 Format = Annotated[
-    str | None, Option(help="lines, csv, tsv, jsonl, ldac or uci, if the guess is wrong.")
+    str | None,
+    Option(help="lines, csv, tsv, jsonl, counts, ldac, uci or mm, if the guess is wrong."),
 ]
 Column = Annotated[str | None, Option(help="The column that holds the text.")]
-Vocabulary = Annotated[Path | None, Option(help="The words of LDA-C or UCI counts, one a line.")]
+Vocabulary = Annotated[Path | None, Option(help="The words of a file of counts, one a line.")]
 Time = Annotated[
     str | None, Option(help="The column to sort by, or none. By default, dates or years.")
 ]
 SequenceColumn = Annotated[str | None, Option(help="The column that tells sequences apart.")]
 MinCount = Annotated[int | None, Option(help="Drop words with fewer tokens.")]
 StopWords = Annotated[str | None, Option(help="english (the default), none, or a file of words.")]
+KeepMarkup = Annotated[bool, Option("--keep-markup", help="Read links and HTML as words.")]
 Rows = Annotated[
     Path,
     Argument(help="A CSV, Excel, Parquet or JSON file. Blank and NA cells are missing."),
@@ -42,6 +43,7 @@ Rotation = Annotated[str, Option(help="varimax, promax, oblimin or none.")]
 Kind = Annotated[str, Option(help="Of Gaussians: full, tied, diagonal or spherical.")]
 
 
+@with_read_options
 def lda(
     file: Texts,
     topics: Annotated[int, Option(help="The number of topics.")],
@@ -51,16 +53,18 @@ def lda(
     column: Column = None,
     id_column: Annotated[str | None, Option(help="The column that holds document ids.")] = None,
     vocabulary: Vocabulary = None,
-    encoding: Encoding = "utf-8",
     min_count: MinCount = None,
     stop_words: StopWords = None,
+    keep_markup: KeepMarkup = False,
+    reading: ReadOptions = UNSTATED,
 ) -> Job:
     """topics in documents"""
     from ppl_models import LDA
 
     layout = {"format": format, "column": column, "id_column": id_column, "vocabulary": vocabulary}
     return Job(
-        LDA(topics, alpha, eta), lambda: _corpus(file, encoding, min_count, stop_words, **layout)
+        LDA(topics, alpha, eta),
+        lambda: _corpus(file, reading, min_count, stop_words, keep_markup, **layout),
     )
 
 
@@ -83,6 +87,9 @@ def ppca(
     file: Rows,
     components: Components,
     rotation: Rotation = "none",
+    standardize: Annotated[
+        bool, Option("--standardize", help="Measure each column in its standard deviations.")
+    ] = False,
     columns: Columns = None,
     n: Cases = None,
     reading: ReadOptions = UNSTATED,
@@ -90,7 +97,7 @@ def ppca(
     """probabilistic PCA"""
     from ppl_models import PPCA
 
-    model = PPCA(components, _rotation(rotation))
+    model = PPCA(components, _rotation(rotation), standardize=standardize)
     return Job(model, lambda: table(file, columns, reading, n))
 
 
@@ -152,6 +159,7 @@ def ratings(
     return Job(MatrixCompletion(rank), lambda: read_ratings(file, names_in(columns), reading))
 
 
+@with_read_options
 def embedding(
     file: Annotated[
         Path, Argument(help="A folder of text files; or lines of text, CSV or JSON Lines.")
@@ -164,17 +172,17 @@ def embedding(
     ] = 0.0,
     format: Format = None,
     column: Column = None,
-    encoding: Encoding = "utf-8",
     min_count: MinCount = None,
     stop_words: StopWords = None,
+    keep_markup: KeepMarkup = False,
+    reading: ReadOptions = UNSTATED,
 ) -> Job:
     """word embeddings"""
     from ppl_models import WordEmbedding
 
     model = WordEmbedding(dim, window, weighting=weighting, sparsity=sparsity)
-    return Job(
-        model, lambda: _corpus(file, encoding, min_count, stop_words, format=format, column=column)
-    )
+    layout = {"format": format, "column": column}
+    return Job(model, lambda: _corpus(file, reading, min_count, stop_words, keep_markup, **layout))
 
 
 JOBS: dict[str, Any] = {
@@ -193,14 +201,21 @@ def _rotation(name: str) -> str | None:
 
 
 def _corpus(
-    file: Path, encoding: str, min_count: int | None, stop_words: str | None, **options: Any
+    file: Path,
+    reading: ReadOptions,
+    min_count: int | None,
+    stop_words: str | None,
+    keep_markup: bool,
+    **options: Any,
 ) -> Any:
     from ppl_models.data import Corpus, files
 
+    if keep_markup:
+        options["keep_markup"] = True
     if min_count is not None:
         options["min_count"] = min_count
     if stop_words == "none":
         options["stop_words"] = None
     elif stop_words not in (None, "english"):
-        options["stop_words"] = files.read_text(Path(str(stop_words)), encoding).split()
-    return Corpus.read(file, encoding=encoding, **options)
+        options["stop_words"] = files.read_text(Path(str(stop_words)), reading.encoding).split()
+    return Corpus.read(file, **asdict(reading), **options)

@@ -11,6 +11,7 @@ from scipy.sparse import csr_array
 from inference.results.tables import decode_index, decode_table, encode_index, encode_table
 from ppl_models.data import Cooccurrences, Corpus, Covariance, Ratings, Sequences, Tokenizer
 from ppl_models.data.table import Table
+from ppl_models.data.text import EARLIER_RULES
 
 
 def options_of(instance: Any) -> dict[str, Any]:
@@ -87,6 +88,7 @@ def _encode_corpus(corpus: Corpus) -> tuple[xr.Dataset, dict[str, Any]]:
         "metadata": encode_table(corpus.metadata),
         "removed": encode_table(corpus.removed),
         "tokenizer": _encode_tokenizer(corpus.tokenizer),
+        "skipped": corpus.skipped,
     }
     return arrays, labels
 
@@ -101,8 +103,9 @@ def _decode_corpus(arrays: xr.Dataset, labels: dict[str, Any]) -> Corpus:
         vocabulary,
         metadata,
         arrays["sequence"].values if "sequence" in arrays else None,
-        labels["tokenizer"] and Tokenizer(**labels["tokenizer"]),
+        _decode_tokenizer(labels["tokenizer"]),
         decode_table(labels["removed"]),
+        skipped=labels.get("skipped", {}),
     )
 
 
@@ -110,6 +113,10 @@ def _encode_tokenizer(tokenizer: Tokenizer | None) -> dict[str, Any] | None:
     if tokenizer is None:
         return None
     return options_of(tokenizer) | {"stop_words": sorted(tokenizer.stop_words or ())}
+
+
+def _decode_tokenizer(options: dict[str, Any] | None) -> Tokenizer | None:
+    return None if options is None else Tokenizer(**(EARLIER_RULES | options))
 
 
 def _encode_sequences(data: Sequences) -> tuple[xr.Dataset, dict[str, Any]]:
@@ -163,7 +170,7 @@ def _encode_cooccurrences(data: Cooccurrences) -> tuple[xr.Dataset, dict[str, An
 def _decode_cooccurrences(arrays: xr.Dataset, labels: dict[str, Any]) -> Cooccurrences:
     words, contexts = decode_index(labels["words"]), decode_index(labels["contexts"])
     matrix = _sparse_matrix(arrays["values"].values, arrays, len(words), len(contexts))
-    tokenizer = labels["tokenizer"] and Tokenizer(**labels["tokenizer"])
+    tokenizer = _decode_tokenizer(labels["tokenizer"])
     return Cooccurrences(
         matrix, words, contexts, labels["window"], tokenizer, labels["is_weighted"]
     )

@@ -31,7 +31,8 @@ def own_copy(data: Any) -> Any:
     if isinstance(data, dict):
         return {key: own_copy(value) for key, value in data.items()}
     if isinstance(data, Corpus):  # its counts and tokens are read-only
-        return _with_copies(data, ["vocabulary", "metadata", "removed"])
+        data = replace(data, _origin=None)  # a fit has no use for the strings
+        return _with_copies(data, ["vocabulary", "metadata", "removed", "skipped"])
     if isinstance(data, Ratings):
         ids = own_copy(data.user_ids), own_copy(data.item_ids)
         return Ratings.from_positions(data.rows, data.columns, data.values, *ids)

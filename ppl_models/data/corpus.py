@@ -3,11 +3,11 @@
 from array import array
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from itertools import count
 from os import PathLike
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -23,9 +23,10 @@ from ppl_models.data.counts import (
     in_order_of,
     labelled_counts,
 )
+from ppl_models.data.markup import without_markup
 from ppl_models.data.other_frames import as_pandas
 from ppl_models.data.splitting import held_out_rows
-from ppl_models.data.text import Tokenizer
+from ppl_models.data.text import EARLIER_RULES, Tokenizer
 
 _LARGE = 100_000  # tokens
 
@@ -34,6 +35,14 @@ def _removals(words: Any = (), reason: Any = (), tokens: Any = ()) -> pd.DataFra
     table = pd.DataFrame({"word": words, "reason": reason}, dtype=object)
     table["tokens"] = np.asarray(tokens, np.int64)
     return table
+
+
+class _Origin(NamedTuple):
+    """What `from_texts` was given. A fit with the earlier rules of text must read it again."""
+
+    texts: list[str]
+    filters: dict[str, Any]
+    rows: np.ndarray  # those that `select` has kept
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -46,6 +55,7 @@ class Corpus:
     sequence: the column of every token in reading order; None if the corpus began as counts.
     tokenizer: what made the tokens; None unless the corpus began as text.
     removed: a row for each word that went, with the `reason` and its number of `tokens`.
+    skipped: why each file of a folder that is no document was left out.
     """
 
     counts: sparse.csr_array
@@ -56,6 +66,8 @@ class Corpus:
     removed: pd.DataFrame = field(default_factory=_removals)
     # A word that is rare in new text may be well known to a fit, so `with_vocabulary` goes back.
     _with_rare_words: "Corpus | None" = None
+    _origin: _Origin | None = None
+    skipped: dict[str, str] = field(default_factory=dict)
 
     @classmethod
     def from_texts(
@@ -75,18 +87,22 @@ class Corpus:
         By default `min_count` is 5 from 100,000 tokens up and 2 below, but lower where that would
         take half of the tokens.
         """
+        texts = _documents(texts, "texts", "a list or Series of strings")
+        texts = texts if isinstance(texts, pd.Series) else list(texts)
+        filters: dict[str, Any] = {
+            "min_count": min_count,
+            "min_documents": min_documents,
+            "max_share": max_share,
+            "max_words": max_words,
+        }
         whole = cls.tokenize(texts, Tokenizer(**tokenizer_options), ids=ids, metadata=metadata)
         if min_count is None:
             frequency, n = whole.frequencies, whole.n_tokens
             choices = (5, 2) if n >= _LARGE else (2,)
             min_count = next((c for c in choices if 2 * frequency[frequency < c].sum() < n), 1)
-        kept = whole.filter(
-            min_count=min_count,
-            min_documents=min_documents,
-            max_share=max_share,
-            max_words=max_words,
-        )
-        return replace(kept, _with_rare_words=whole)
+        kept = whole.filter(**(filters | {"min_count": min_count}))
+        origin = _Origin(list(texts), filters, np.arange(len(whole)))
+        return replace(kept, _with_rare_words=whole, _origin=origin)
 
     @classmethod
     def tokenize(
@@ -100,7 +116,10 @@ class Corpus:
         table = document_table(texts, len(documents), ids, metadata)
         if not documents:
             raise ValueError("The corpus is empty: it has no documents")
-        tokens, codes, lengths = tokenizer.split(documents)
+        plain, markup = (
+            (documents, Counter()) if tokenizer.keep_markup else without_markup(documents)
+        )
+        tokens, codes, lengths = tokenizer.split(plain)
         verdicts = list(map(tokenizer.judge, tokens))
         kept = pd.Index([None if reason else word for word, reason in verdicts])
         places, words = kept.factorize(sort=True)
@@ -108,7 +127,7 @@ class Corpus:
         stays = np.flatnonzero(columns >= 0)
         starts = np.searchsorted(stays, np.append(0, lengths.cumsum()))
 
-        gone: Counter[Any] = Counter()
+        gone: Counter[Any] = Counter({(f"<{kind}>", kind): n for kind, n in markup.items()})
         frequencies = np.bincount(codes, minlength=len(tokens)).tolist()
         for i in np.flatnonzero(places < 0).tolist():
             gone[verdicts[i]] += frequencies[i]
@@ -197,6 +216,11 @@ class Corpus:
             and tokenizer
             and data.tokenizer != tokenizer
         ):
+            if data._origin and replace(data.tokenizer, **EARLIER_RULES) == tokenizer:
+                texts, filters, rows = data._origin
+                again = cls.from_texts(texts, **filters, **asdict(tokenizer)).select(rows)
+                whole = replace(again.with_rare_words, metadata=data.metadata)
+                return replace(again, metadata=data.metadata, _with_rare_words=whole)
             raise ValueError(
                 "The new corpus was built with other text options than the training corpus, so it "
                 "may have lost words that the fit knows. Give the same options, or the strings"
@@ -220,6 +244,9 @@ class Corpus:
             text += "\nTokens removed: " + ", ".join(f"{n:,} {why}" for why, n in reasons.items())
         if empty := int((self.lengths == 0).sum()):
             text += f"\nDocuments without words, which keep their rows: {empty:,}"
+        if self.skipped:
+            names = ", ".join(sorted(self.skipped, key=lambda x: self.skipped[x] == "hidden")[:5])
+            text += f"\nFiles left out: {len(self.skipped):,}, such as {names}"
         return text
 
     @property
@@ -298,6 +325,7 @@ class Corpus:
             metadata=self.metadata.iloc[rows],
             sequence=sequence,
             _with_rare_words=None if whole is None else whole.select(rows),
+            _origin=self._origin and self._origin._replace(rows=self._origin.rows[rows]),
         )
 
     def split(self, test: float = 0.1, seed: int | None = None) -> tuple["Corpus", "Corpus"]:

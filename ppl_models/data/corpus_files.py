@@ -1,32 +1,67 @@
 """Corpora from folders and files."""
 
 import re
+from dataclasses import dataclass, field, fields, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
-from scipy import sparse
 
-from ppl_models.data import files
+from ppl_models.data import count_files, document_tables, files, typed_files
 from ppl_models.data.corpus import Corpus
-from ppl_models.data.frames import read_frame
+from ppl_models.data.folders import read_folder
+from ppl_models.data.frames import Cells, read_cells
 from ppl_models.data.read_options import ReadOptions
 
-FORMATS = ("lines", "csv", "tsv", "jsonl", "ldac", "uci")
+_TABLES = ("csv", "tsv", "jsonl", "counts")
+_MATRICES = ("ldac", "uci", "mm")
+FORMATS = ("folder", "lines", *_TABLES, *_MATRICES)
 _BY_SUFFIX = {
     **dict.fromkeys([".csv", *files.BINARY_TABLES], "csv"),
+    **dict.fromkeys([".json", ".jsonl", ".ndjson"], "jsonl"),
     ".tsv": "tsv",
-    ".jsonl": "jsonl",
-    ".ndjson": "jsonl",
-    ".json": "jsonl",
-    ".ldac": "ldac",
-    ".lda-c": "ldac",
 }
-_WORD = re.compile(r"[^\W\d][!-~\u00a1-\u0dff]*")  # in scripts without spaces, each sign counts
-_TEXT_SUFFIXES = (".txt", ".text", ".md", ".rst")
-_MOST_ROWS_OR_COLUMNS = 100_000_000
+_JSON = re.compile(r'\s*(?:\[\s*)?\{\s*"[^"\n]*"\s*:|\s*\[\s*"[^"\n]*"\s*[,\]]')
+_JSON_OF_STRINGS = re.compile(r'\s*(?:\[\s*)?(?:"|null)')
+_SAMPLE_ROWS = 1000
+_MOST_NAMED = 20
+
+
+@dataclass(frozen=True, eq=False)
+class Documents:
+    """What a folder or a file holds: `texts`, or else `counts` of `words`.
+
+    ids: as the file gives them, or None.
+    rows: each document's row in the file, from 1, where it has one.
+    """
+
+    texts: list[str] | None = None
+    counts: Any = None
+    words: Any = None
+    ids: Any = None
+    metadata: pd.DataFrame | None = None
+    rows: pd.Index | None = None
+    skipped: dict[str, str] = field(default_factory=dict)
+
+    def corpus(self, **options: Any) -> Corpus:
+        """With the options of `Corpus.from_texts`; or for counts, `ids`, `metadata` and filters."""
+        ids = self.ids
+        if ids is None and self.rows is not None:
+            ids = self.rows - 1  # a blank row keeps its number, so the others join back
+        if ids is not None:
+            ids = pd.Index(list(ids), tupleize_cols=False)
+        metadata = None if self.metadata is None else self.metadata.set_axis(ids)
+        labels = {"ids": options.pop("ids", None), "metadata": options.pop("metadata", metadata)}
+        if self.texts is not None:
+            corpus = Corpus.from_texts(pd.Series(self.texts, ids, object), **labels, **options)
+            return replace(corpus, skipped=self.skipped)
+        if unknown := set(options) - {"min_count", "min_documents", "max_share", "max_words"}:
+            raise ValueError(f"{min(unknown)} does not apply to a file of counts")
+        if labels["ids"] is None:
+            labels["ids"] = ids
+        corpus = Corpus.from_counts(self.counts, self.words, **labels)
+        return corpus.filter(**options) if options else corpus
 
 
 def read_corpus(
@@ -36,204 +71,141 @@ def read_corpus(
     column: str | None = None,
     id_column: str | None = None,
     vocabulary: Any = None,
-    encoding: str = "utf-8",
     **options: Any,
 ) -> Corpus:
     """Read a folder of text files, or one plain or gzipped file.
 
     format: one of `FORMATS`. By default the extension decides, or else the first lines.
-    column, id_column: where a CSV or JSON Lines file has its text and ids.
-    vocabulary: for LDA-C and UCI counts, the words or a file of them. By default, the vocabulary
-        file beside the counts.
-    options: for text, those of `Corpus.from_texts`; for counts, `ids`, `metadata` and
-        those of `Corpus.filter`.
+    column, id_column: where a table has its text and ids.
+    vocabulary: for LDA-C, UCI and Matrix Market, the words or a file of them. By default, the
+        vocabulary file beside the counts.
+    options: `encoding`, and for a table the others of `read_table`. For text, those of
+        `Corpus.from_texts`; for counts, `ids`, `metadata` and those of `Corpus.filter`.
     """
+    names = [x.name for x in fields(ReadOptions) if x.name in options]
+    reading = ReadOptions(**{name: options.pop(name) for name in names})
+    layout = {"format": format, "column": column, "id_column": id_column, "vocabulary": vocabulary}
+    numbers_are_words = bool(options.get("keep_numbers") or "pattern" in options)
+    documents = read_documents(path, reading, numbers_are_words, **layout)
+    with files.naming(path):
+        return documents.corpus(**options)
+
+
+def read_documents(
+    path: str | PathLike[str],
+    reading: ReadOptions,
+    numbers_are_words: bool,
+    format: str | None = None,
+    column: str | None = None,
+    id_column: str | None = None,
+    vocabulary: Any = None,
+) -> Documents:
+    """`read_corpus`, up to where text becomes words."""
     path = Path(path).expanduser()
     if not path.exists():
         raise ValueError(f"There is no file or folder {path}")
-    if format not in (None, *FORMATS):
+    if format not in (None, *FORMATS) or (format == "folder" and not path.is_dir()):
         raise ValueError(f"format must be one of {', '.join(FORMATS)}, not {format!r}")
-    is_binary = path.suffix.lower() in files.BINARY_TABLES
-    text = "" if path.is_dir() or is_binary else files.read_text(path, encoding)
-    format = "folder" if path.is_dir() else format or _format_of(path, text)
-    if format not in ("csv", "tsv", "jsonl") and (column is not None or id_column is not None):
-        raise ValueError(f"{path} is read as {format}, which has no columns")
-    if format not in ("ldac", "uci") and vocabulary is not None:
-        raise ValueError(f"{path} is read as {format}; only ldac and uci take a vocabulary")
-    if format == "folder":
-        texts, metadata = _read_folder(path, encoding)
-        return Corpus.from_texts(texts, **{"metadata": metadata, **options})
-    try:
-        if not (is_binary or text.strip()):
-            raise ValueError("The file is empty")
-        if format in ("ldac", "uci"):
-            labels = {name: options.pop(name, None) for name in ("ids", "metadata")}
-            if unknown := set(options) - {"min_count", "min_documents", "max_share", "max_words"}:
-                raise ValueError(f"{min(unknown)} does not apply to a file of counts")
-            words = _read_vocabulary(path, vocabulary, encoding)
-            counts = _parse_ldac(text, words) if format == "ldac" else _parse_uci(text)
-            corpus = Corpus.from_counts(counts, words, **labels)
-            return corpus.filter(**options) if options else corpus
-        if format == "lines":
-            return Corpus.from_texts(pd.Series(dict(files.numbered_lines(text))), **options)
-        texts, metadata = _parse_table(path, encoding, format, column, id_column)
-        return Corpus.from_texts(texts, **{"metadata": metadata, **options})
-    except ValueError as error:
-        raise ValueError(f"{path}: {error}") from None
+    found = "folder" if path.is_dir() else format or _format_of(path, reading.encoding)
+    has_table_options = reading != ReadOptions(reading.encoding)
+    if found not in _TABLES and (column is not None or id_column is not None or has_table_options):
+        raise ValueError(f"{path} is read as {found}, which has no columns")
+    if found not in _MATRICES and vocabulary is not None:
+        raise ValueError(f"{path} is read as {found}; only ldac, uci and mm take a vocabulary")
+
+    with files.naming(path):
+        if found == "folder":
+            documents = _from_folder(path, reading.encoding)
+        elif found in _TABLES:
+            documents = _from_table(path, reading, found, column, id_column)
+        else:
+            documents = _from_lines(path, reading.encoding, found, vocabulary)
+        is_guess = column is None and format not in ("lines", "folder")
+        if documents.texts is not None and is_guess:
+            cure = "the column option" if found in _TABLES else f"format={found!r} (--format)"
+            count_files.refuse_counts_as_prose(documents.texts, numbers_are_words, cure)
+    return documents
 
 
-def holds_counts(path: Path, format: str | None, encoding: str) -> bool:
-    """Whether `read_corpus` would read counts, to which no text option applies."""
-    if format is None and path.is_file() and path.suffix.lower() not in files.BINARY_TABLES:
-        format = _format_of(path, files.read_text(path, encoding))
-    return format in ("ldac", "uci")
-
-
-def _format_of(path: Path, text: str) -> str:
-    if files.suffix(path) in _BY_SUFFIX:
-        return _BY_SUFFIX[files.suffix(path)]
-    if re.match(r"\s*(?:0\s*\n\s*)*\d+(?:[ \t]+\d+:\S+)+[ \t]*(?:\n|$)", text):
-        return "ldac"
-    if path.name.startswith("docword") or re.match(r"\s*(?:\d+\s*\n\s*){3}\d+\s+\d+\s+\d+", text):
-        return "uci"
-    return "lines"
-
-
-def _read_folder(folder: Path, encoding: str) -> tuple[pd.Series, pd.DataFrame]:
-    """Text files at any depth, by relative path. The metadata holds each file's subfolder."""
-    names = [
-        name
-        for name in sorted(p.relative_to(folder) for p in folder.rglob("*") if p.is_file())
-        if not any(part.startswith(".") for part in name.parts)
-        and (files.suffix(name) in _TEXT_SUFFIXES or not re.search("[a-z]", files.suffix(name)))
-    ]
-    if not names:
-        raise ValueError(f"{folder} has no text files ({', '.join(_TEXT_SUFFIXES)}, no extension)")
-    texts = pd.Series({name.as_posix(): files.read_text(folder / name, encoding) for name in names})
-    return texts, pd.DataFrame({"folder": [n.parent.as_posix() for n in names]}, index=texts.index)
-
-
-def _parse_table(
-    path: Path, encoding: str, format: str, column: str | None, id_column: str | None
-) -> tuple[pd.Series, pd.DataFrame]:
-    options = ReadOptions(encoding, header=True, separator="\t" if format == "tsv" else None)
-    is_json = format == "jsonl"
-    table = read_frame(path, options, as_text=True, is_json=is_json)
-    if not is_json:
-        table = table.dropna(how="all")
-    typed = read_frame(path, options, is_json=is_json).loc[table.index]
-    table = table.reset_index(drop=True)
-    if table.empty:
-        raise ValueError("The table has no rows")
-    for option, name in (("column", column), ("id_column", id_column)):
-        if name is not None and name not in table:
-            raise ValueError(f"{option} is {name!r}, but the columns are {list(table)}")
-    texts = table.pop(_text_column(table) if column is None else column)
-    if id_column is None:
-        id_column = next((name for name in table if name.lower() in ("id", "doc_id")), None)
-    if id_column is not None:
-        ids = table.pop(id_column)
-        table.index = texts.index = pd.Index([x.strip() if isinstance(x, str) else x for x in ids])
-    metadata = typed[table.columns].set_axis(table.index)
-    return texts.where(texts.notna(), ""), metadata
-
-
-def _text_column(table: pd.DataFrame) -> str:
-    """The column called "text", or the one that has far more words than any other."""
-    for name in table:
-        if name.lower() == "text":
-            return str(name)
-    sample = table.head(1000)
-    n_words = sample.map(
-        lambda cell: len(_WORD.findall(cell)) if isinstance(cell, str) else 0
-    ).sum()
-    best = str(n_words.idxmax())
-    # A name of several words may be a first document, in a file that has no header.
-    if len(best.split()) <= 2 and (n_words.drop(best) * 3 <= n_words[best]).all():
-        return best
-    raise ValueError(
-        f"Say which column has the text, with the column option. The header row is {list(table)}"
+def _format_of(path: Path, encoding: str) -> str:
+    if path.suffix.lower() in files.BINARY_TABLES:
+        return "csv"
+    head = files.read_head(path, encoding)
+    counted = count_files.count_format(path, head)
+    if counted == "mm":  # its banner leaves no doubt, whatever the extension
+        return counted
+    return (
+        _BY_SUFFIX.get(files.suffix(path)) or counted or ("jsonl" if _JSON.match(head) else "lines")
     )
 
 
-def _read_vocabulary(path: Path, vocabulary: Any, encoding: str) -> Any:
-    if vocabulary is None:
-        name = path.name.removesuffix(".gz")
-        names = [f"{name}.vocab", f"{Path(name).stem}.vocab", "vocab.txt"]
-        if name.startswith("docword"):
-            names.insert(0, name.replace("docword", "vocab", 1))
-        beside = (path.with_name(name + ending) for name in names for ending in ("", ".gz"))
-        vocabulary = next((file for file in beside if file.is_file()), None)
-    if not isinstance(vocabulary, str | PathLike):
-        return vocabulary
-    if not Path(vocabulary).is_file():
-        raise ValueError(f"There is no vocabulary file {vocabulary}")
-    lines = files.read_text(Path(vocabulary), encoding).strip().split("\n")
-    return [line.strip() for line in lines]
+def _from_folder(folder: Path, encoding: str) -> Documents:
+    texts, skipped = read_folder(folder, encoding)
+    files.LOG.info(f"Read {files.counted(len(texts), 'file')}")
+    for reason in dict.fromkeys(skipped.values()):
+        names = [name for name in skipped if skipped[name] == reason]
+        listed = ", ".join(names[:_MOST_NAMED]) + (", ..." if len(names) > _MOST_NAMED else "")
+        say = files.LOG.info if reason == "hidden" else files.LOG.warning
+        say(f"Left out {files.counted(len(names), 'file')} ({reason}): {listed}")
+    metadata = pd.DataFrame({"folder": [Path(name).parent.as_posix() for name in texts]})
+    return Documents(list(texts.values()), ids=list(texts), metadata=metadata, skipped=skipped)
 
 
-_LDAC_LINE = re.compile(r"[0-9]{1,12}(?:\s++[0-9]{1,12}+:[0-9]{1,12}+(?:\.0*)?+)*+")
-_UCI_LINE = r"[0-9]{1,12}+[ \t]++[0-9]{1,12}+[ \t]++[0-9]{1,12}+(?:\.0*)?+[ \t]*+(?:\n\s*+|\Z)"
+def _from_lines(path: Path, encoding: str, format: str, vocabulary: Any) -> Documents:
+    text = files.read_text(path, encoding)
+    if not text.strip():
+        raise ValueError("The file is empty")
+    if format in _MATRICES:
+        files.LOG.info(f"Read counts in the format {format}")
+        counts, words = count_files.read_counts(path, text, format, vocabulary, encoding)
+        return Documents(counts=counts, words=words)
+    lines = dict(files.numbered_lines(text))
+    if n_blank := max(lines) - len(lines):
+        files.LOG.info(f"Left out {files.counted(n_blank, 'empty line')}")
+    return Documents(list(lines.values()), ids=list(lines))
 
 
-def _whole_numbers(text: str) -> np.ndarray:
-    """Some programs write a count as 3.0. Reading floats is several times slower."""
-    return np.fromstring(text, float if "." in text else np.int64, sep=" ").astype(np.int64)
+def _from_table(
+    path: Path, reading: ReadOptions, format: str, column: str | None, id_column: str | None
+) -> Documents:
+    is_json = format == "jsonl"
+    if is_json and _JSON_OF_STRINGS.match(files.read_head(path, reading.encoding)):
+        strings, _ = typed_files.read_json(files.read_text(path, reading.encoding))
+        rows = pd.RangeIndex(1, len(strings) + 1, name="row")
+        cells = Cells(strings.iloc[:, :1], ["text"], rows, reading)
+    else:
+        if format == "tsv":
+            reading = replace(reading, separator=reading.separator or "\t")
+        # Counts may have no header, and JSON's arrays have none. Prose gives no sign either way.
+        has_header = None if format == "counts" else not is_json
+        cells = read_cells(path, reading, is_json=is_json, header_rule=lambda row: has_header)
+    for option, name in (("column", column), ("id_column", id_column)):
+        if name is not None and name not in cells.names:
+            raise ValueError(f"{option} is {name!r}, but the columns are {cells.names!r:.1000}")
+    files.LOG.info(f"Read {files.counted(len(cells.rows), 'row')}")
 
-
-def _parse_ldac(text: str, words: Any) -> sparse.coo_array:
-    """Each line is `n word:count ...`, with n pairs and words numbered from 0."""
-    documents = []
-    for number, line in (lines := files.numbered_lines(text)):
-        if not _LDAC_LINE.fullmatch(line):
-            raise ValueError(
-                f"Line {number} is not `n word:count ...` in whole numbers from 0: {line:.60}"
-            )
-        numbers = _whole_numbers(line.replace(":", " "))
-        pairs = numbers[1:].reshape(-1, 2)
-        if numbers[0] != len(pairs):
-            raise ValueError(f"Line {number} announces {numbers[0]} words but has {len(pairs)}")
-        documents.append(pairs)
-    columns, counts = np.concatenate(documents).T
-    rows = np.repeat(np.arange(len(documents)), [len(pairs) for pairs in documents])
-    n_words = columns.max(initial=-1) + 1 if words is None else len(words)
-    if (outside := columns >= n_words).any():
-        i = outside.argmax()
-        raise ValueError(
-            f"Line {lines[rows[i]][0]} has word {columns[i]}, counting from 0, but the vocabulary "
-            f"has {n_words} words"
+    table = cells.typed()
+    sample = table.head(_SAMPLE_ROWS)
+    if format == "counts" or (column is None and document_tables.holds_counts(sample, id_column)):
+        return Documents(None, *document_tables.as_counts(cells, table, id_column))
+    if id_column is None:
+        id_column = next((x for x in table if x.lower() in ("id", "doc_id") and x != column), None)
+    if column is None:
+        has_others = id_column is not None and table.shape[1] > 1
+        column = document_tables.text_column(
+            sample.drop(columns=id_column) if has_others else sample
         )
-    return _matrix(counts, rows, columns, len(documents), n_words)
+    metadata = table.drop(columns=[name for name in (column, id_column) if name is not None])
+    files.LOG.info(f"The text is in {column!r}")
+    document_tables.report_columns(id_column, metadata)
 
+    def written(name: str) -> list[Any]:
+        if not is_json:
+            return list(document_tables.written_text(cells, name))
+        values = cells.written(name)  # JSON has types, so a number is no text
+        return list(values.where(values.notna(), ""))
 
-def _parse_uci(text: str) -> sparse.coo_array:
-    """The numbers of documents, words and entries; then `document word count`, from 1."""
-    match = re.match(rf"\s*(?:[0-9]{{1,15}}\s+){{3}}(?:{_UCI_LINE})*+", text)
-    if match is None:
-        raise ValueError("A UCI file starts with its numbers of documents, words and entries")
-    if match.end() < len(text):
-        number = text.count("\n", 0, match.end()) + 1
-        raise ValueError(
-            f"Line {number} is not `document word count` in whole, non-negative numbers"
-        )
-    numbers = _whole_numbers(text)
-    n_documents, n_words, n_entries = numbers[:3]
-    rows, columns, counts = numbers[3:].reshape(-1, 3).T
-    if len(counts) != n_entries:
-        raise ValueError(f"The header announces {n_entries} entries but there are {len(counts)}")
-    for name, values, most in (("document", rows, n_documents), ("word", columns, n_words)):
-        if (outside := (values < 1) | (values > most)).any():
-            i = outside.argmax()
-            raise ValueError(f"Entry {i + 1} has {name} {values[i]}, outside 1 to {most}")
-    return _matrix(counts, rows - 1, columns - 1, n_documents, n_words)
-
-
-def _matrix(
-    counts: np.ndarray, rows: np.ndarray, columns: np.ndarray, *shape: int
-) -> sparse.coo_array:
-    if max(shape) > _MOST_ROWS_OR_COLUMNS:
-        raise ValueError(
-            f"The file claims {shape[0]:,} documents and {shape[1]:,} words; the limit for each is "
-            f"{_MOST_ROWS_OR_COLUMNS:,}. Each topic would need {24 * sum(shape) / 1e9:,.0f} GB"
-        )
-    return sparse.coo_array((counts, (rows, columns)), shape=shape)
+    ids = None
+    if id_column is not None:
+        ids = [x.strip() if isinstance(x, str) else x for x in written(id_column)]
+    return Documents(written(column), ids=ids, metadata=metadata, rows=cells.rows)

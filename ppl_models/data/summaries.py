@@ -11,6 +11,8 @@ from ppl_models.data.table import Table
 from ppl_models.data.times import time_unit
 
 _CORNER = 100  # a table that is symmetric this far is so throughout
+# Means, standard deviations and n may stand beside a matrix too large to be symmetric by chance.
+_WIDEST_MARGIN, _LEAST_WITH_MARGIN = 3, 5
 _ROUNDING = 1e-6
 _LEAST_FREQUENCIES = 4  # fewer rows fill a grid by chance
 _IF_CASES = "If the rows are cases after all, give ppl_models.data.Table.of(data)"
@@ -28,10 +30,12 @@ def table_of_cases(data: Any) -> Table:
 
 
 def refuse_covariances(table: Table) -> None:
-    if table.is_sparse or len(table) != table.n_features or len(table) < 2:
+    size, margin = min(table.values.shape), abs(len(table) - table.n_features)
+    has_margin = size >= _LEAST_WITH_MARGIN and margin <= _WIDEST_MARGIN
+    if table.is_sparse or size < 2 or not (margin == 0 or has_margin):
         return
-    rows = table.rows_in_column_order()[:_CORNER]
-    if _is_covariance(table.values[rows, :_CORNER]):
+    size = min(size, _CORNER)
+    if _is_covariance(table.values[table.rows_in_column_order()[:size], :size]):
         raise ValueError(
             "This table is a correlation or covariance matrix, and its rows are not cases. For "
             "PPCA or factor analysis, give Covariance(matrix, n), where n is the number of cases "

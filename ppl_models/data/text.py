@@ -1,8 +1,10 @@
 """From text to words."""
 
+import re
 import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +19,18 @@ from ppl_models.data.stop_words import ENGLISH
 _PART = r"[\p{L}\p{N}][\p{L}\p{M}\p{N}\u200c\u200d]*"
 WORD = rf"{_PART}(?:(?:['\u00b7\u05f3\u05f4]|(?<=\d)[.,](?=\d)){_PART})*"
 
+# Soft hyphens, marks of direction, word joiners and variation selectors.
+_INVISIBLE = re.compile("[\u00ad\u200e\u200f\u2060\ufe00-\ufe0f\ufeff]")
+# Two apostrophes; and the Thai and Lao vowel am, which NFKC takes apart.
+_USUAL_SPELLINGS = {
+    "\u2019": "'",
+    "\u02bc": "'",
+    "\u0e4d\u0e32": "\u0e33",
+    "\u0ecd\u0eb2": "\u0eb3",
+}
+_TRADE_MARKS = re.compile("[™℠]")  # NFKC would make them letters of the word before
+_FINAL_SIGMA = regex.compile(r"(?<=[\p{L}\p{M}])σ(?![\p{L}\p{M}])")  # folding makes every ς a σ
+
 _JOINERS = "'.,"
 _BREAKS = bytes(c if c > 127 or chr(c).isalnum() or chr(c) in _JOINERS else 32 for c in range(256))
 _NUMBER = regex.compile(r"[\p{N}.,']+(?:st|nd|rd|th|s)?", regex.IGNORECASE)
@@ -26,6 +40,10 @@ _CONTRACTION = regex.compile(
     r"|^(?:[cdjlmnst]|qu|un|dell|nell|all|dall|sull)'(?=[aeiouhy\u00e0-\u00fc\u0153])",
     regex.IGNORECASE,
 )
+
+
+# The options of fits that were saved before there were such options.
+EARLIER_RULES: dict[str, Any] = {"keep_markup": True, "fold_unicode": False}
 
 
 @dataclass(frozen=True)
@@ -39,6 +57,9 @@ class Tokenizer:
         "nation" and the second goes.
     min_length: shorter words go, in alphabets with case; one Chinese or Korean sign can be a word.
     pattern: a regular expression, without capturing groups, that matches one word.
+    keep_markup: read links, HTML tags and entities as words. Otherwise the first two go.
+    fold_unicode: one spelling for ligatures, wide letters and the like (NFKC), and with
+        `lowercase`, for ß and SS. Otherwise only accents are composed (NFC).
     """
 
     lowercase: bool = True
@@ -47,9 +68,11 @@ class Tokenizer:
     keep_contractions: bool = False
     min_length: int = 2
     pattern: str = WORD
+    keep_markup: bool = False
+    fold_unicode: bool = True
 
     def __post_init__(self) -> None:
-        flags = ("lowercase", "keep_numbers", "keep_contractions")
+        flags = ("lowercase", "keep_numbers", "keep_contractions", "keep_markup", "fold_unicode")
         set_fields(self, **{name: flag(name, getattr(self, name)) for name in flags})
         set_fields(self, min_length=whole_number("min_length", self.min_length))
         if isinstance(self.stop_words, str) and self.stop_words != "english":
@@ -68,8 +91,11 @@ class Tokenizer:
 
     def normalise(self, text: str) -> str:
         """One spelling for text that looks the same: accents, curly apostrophes, soft hyphens."""
-        if not text.isascii():
-            text = unicodedata.normalize("NFC", text).replace("\u2019", "'").replace("\u00ad", "")
+        if text.isascii():
+            return text.lower() if self.lowercase else text
+        if self.fold_unicode:
+            return _folded(text, self.lowercase)
+        text = unicodedata.normalize("NFC", text).replace("\u2019", "'").replace("\u00ad", "")
         return text.lower() if self.lowercase else text
 
     def split(self, texts: list[str]) -> tuple[list[str], np.ndarray, np.ndarray]:
@@ -112,6 +138,19 @@ class Tokenizer:
         if not token or (len(token) < self.min_length and token.lower() != token.upper()):
             return token, "short"
         return token, None
+
+
+def _folded(text: str, lowercase: bool) -> str:
+    text = _TRADE_MARKS.sub(" ", _INVISIBLE.sub("", text))
+    text = unicodedata.normalize("NFKC", text)
+    if lowercase:
+        text = text.casefold().replace("i\u0307", "i")  # İ folds to an i with a second dot
+        text = unicodedata.normalize("NFKC", text)  # folding can take a letter apart
+        if "σ" in text:
+            text = _FINAL_SIGMA.sub("ς", text)
+    for spelling, usual in _USUAL_SPELLINGS.items():
+        text = text.replace(spelling, usual)
+    return text
 
 
 def _lists(words: list[list[str]]) -> pa.LargeListArray:

@@ -1,0 +1,166 @@
+"""What a table of documents holds: prose in one column, or counts of words."""
+
+import re
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from ppl_models.data import files
+from ppl_models.data.column_roles import is_id, names_counts
+from ppl_models.data.counts import DOCUMENT_NAMES, WORD_NAMES
+from ppl_models.data.frames import Cells
+from ppl_models.data.numerals import as_number
+
+_WORD = re.compile(r"[^\W\d][!-~\u00a1-\u0dff]*")  # in scripts without spaces, each sign counts
+_MOST_WORDS_IN_A_LABEL = 8
+_MANY_COLUMNS = 10  # of whole numbers; metadata seldom has as many
+_EITHER = "Give format='counts' (--format counts), or name the text with the column option"
+
+
+class Counts(NamedTuple):
+    matrix: Any  # documents by words
+    words: list[str]
+    ids: Any
+    metadata: pd.DataFrame | None = None
+    rows: pd.Index | None = None  # of the file, if each is a document
+
+
+def text_column(sample: pd.DataFrame) -> str:
+    """The column called "text", or the one that has far more words than any other."""
+    for name in sample:
+        if name.lower() == "text":
+            return str(name)
+    n_words = sample.map(_n_words).sum()
+    best = str(n_words.idxmax())
+    # A name of several words may be a first document, in a file that has no header.
+    if len(best.split()) <= 2 and (n_words.drop(best) * 3 <= n_words[best]).all():
+        return best
+    raise ValueError(
+        "Say which column has the text, with the column option; or give header=False (--no-header) "
+        f"if the file has none. The header row is {list(sample)!r:.1000}"
+    )
+
+
+def holds_counts(sample: pd.DataFrame, id_column: str | None) -> bool:
+    """From a table's first rows. One that may be counts or prose is refused."""
+    if _listing(sample):
+        return True
+    label = id_column or _label_column(sample)
+    others = sample if label is None else sample.drop(columns=label)
+    numbers = others.select_dtypes("number")
+    text = others.drop(columns=numbers.columns)
+    if any(name.lower() == "text" for name in text):
+        return False
+    _refuse_words_with_counts(text, numbers)
+    if numbers.shape[1] < 2:
+        return False
+    if text.shape[1] == 0:
+        return True
+    values = numbers.fillna(0).to_numpy(np.float64)
+    length = text.map(_n_words).median().max()
+    if length > _MOST_WORDS_IN_A_LABEL or (values < 0).any():
+        return False
+    are_labels = length <= 1 and text.iloc[:, 0].is_unique
+    is_sparse = numbers.shape[1] > 2 and (values == 0).mean() > 0.25 and values.max() > 1
+    are_whole = (values == np.floor(values)).all()
+    if numbers.shape[1] >= _MANY_COLUMNS or (are_whole and (are_labels or is_sparse)):
+        raise ValueError(
+            f"This may be counts of words such as {numbers.columns[0]!r}, or prose in "
+            f"{text.columns[0]!r}. {_EITHER}"
+        )
+    return False
+
+
+def as_counts(cells: Cells, table: pd.DataFrame, id_column: str | None) -> Counts:
+    """From a row for each document, for each word, or for each pair of them."""
+    if names := _listing(table):
+        return _from_listing(cells, table, *names)
+    label = id_column or _label_column(table)
+    others = table if label is None else table.drop(columns=label)
+    numbers = others.select_dtypes("number")
+    if all(as_number(name) is not None for name in numbers) and cells.options.header is None:
+        raise ValueError(
+            "The first row may be counts, or names of words. Say which, with header=False "
+            "(--no-header) or header=True (--header)"
+        )
+    matrix = numbers.fillna(0).to_numpy(np.float64)  # JSON leaves out the words that are absent
+    labels = None if label is None else written_text(cells, label).str.strip()
+    if labels is not None and str(label).lower() in WORD_NAMES:
+        files.LOG.info(f"Read counts, with a row for each {label} and a column for each document")
+        return Counts(matrix.T, labels.tolist(), numbers.columns)
+    files.LOG.info("Read counts, with a row for each document and a column for each word")
+    metadata = others.drop(columns=numbers.columns)
+    report_columns(label, metadata)
+    return Counts(matrix, numbers.columns.tolist(), labels, metadata, cells.rows)
+
+
+def written_text(cells: Cells, name: str) -> pd.Series:
+    """A column as strings, with "" for an empty cell. A list or a dict is left as it is."""
+    column = cells.written(name).astype(object)
+    column = column.where(column.notna(), "")
+    return column.map(lambda cell: str(cell) if pd.api.types.is_scalar(cell) else cell)
+
+
+def report_columns(id_column: str | None, metadata: pd.DataFrame) -> None:
+    if id_column is not None:
+        files.LOG.info(f"The ids are in {id_column!r}")
+    if metadata.shape[1]:
+        files.LOG.info(f"Kept as metadata, and not modelled: {', '.join(metadata)}")
+
+
+def _n_words(cell: Any) -> int:
+    return len(_WORD.findall(cell)) if isinstance(cell, str) else 0
+
+
+def _label_column(table: pd.DataFrame) -> str | None:
+    """The column that names the rows. A word may be called "id" too, but its counts repeat."""
+    first = table.columns[0]
+    for name in [first, *table.columns.intersection(["id", "doc_id"])]:
+        column = table[name]
+        if column.dropna().duplicated().any():
+            continue
+        if is_id(name):
+            return str(name)
+        is_short = column.head(100).map(_n_words).max() <= 1
+        if name.lower() in DOCUMENT_NAMES and is_short:
+            return str(name)
+        is_text = column.dtype.kind not in "iuf"
+        if name.lower() in WORD_NAMES and is_text and not any(map(names_counts, table)):
+            return str(name)
+    return None
+
+
+def _listing(table: pd.DataFrame) -> list[str] | None:
+    """The document, word and count columns, in a table with a row for each count."""
+    words = [name for name in table if re.sub(r"[ _]?id$", "", name.lower()) in WORD_NAMES]
+    counts = [name for name in table if names_counts(name) and table[name].dtype.kind in "iuf"]
+    if len(words) != 1 or len(counts) != 1 or table.shape[1] >= _MANY_COLUMNS:
+        return None
+    others = [name for name in table if name not in ("", *words, *counts)]
+    documents = [name for name in others if name.lower() in DOCUMENT_NAMES or is_id(name)]
+    documents = documents or others
+    is_prose = any(name.lower() == "text" for name in others)
+    return [*documents, *words, *counts] if len(documents) == 1 and not is_prose else None
+
+
+def _from_listing(
+    cells: Cells, table: pd.DataFrame, document: str, word: str, count: str
+) -> Counts:
+    rows, ids = written_text(cells, document).str.strip().factorize()
+    columns, words = written_text(cells, word).str.strip().factorize(sort=True)
+    files.LOG.info(f"Read a {count!r} for each {document!r} and {word!r}")
+    for name in table.columns.drop([document, word, count]):
+        files.LOG.info(f"Left out {name!r}: it is not the document, the word or the count")
+    matrix = sparse.coo_array((table[count].to_numpy(np.float64), (rows, columns)))
+    return Counts(matrix, words.tolist(), ids)
+
+
+def _refuse_words_with_counts(text: pd.DataFrame, numbers: pd.DataFrame) -> None:
+    counts = [name for name in numbers if names_counts(name)]
+    if counts and text.shape[1] and text.map(_n_words).median().max() <= 1:
+        raise ValueError(
+            f"This seems to list words and their {counts[0]!r}, and not prose. For counts, name "
+            "the columns document, word and count. For prose, name the text with the column option"
+        )
