@@ -161,6 +161,8 @@ def test_counts_in_a_workbook_or_parquet():
         ("t.csv", COUNTS.to_csv(index=False, header=False), "header"),
         ("t.mtx", MARKET.replace("4 3 7", "4 3 9"), "t.mtx"),
         ("t.mtx", MARKET.replace("4 3 7", "4 3 7000000000"), "too short"),
+        ("t.csv", NAMED.to_csv() + "Total,7,4,2\n", "'Total' row"),
+        ("t.csv", NAMED.assign(Total=NAMED.sum(axis=1)).to_csv(), "sum of the others"),
         ("t.mtx", "cat dog\n", "t.mtx"),
         ("t.mtx", matrix_market(sparse.coo_array(COUNTS / 2)), "whole numbers"),
     ],
@@ -185,6 +187,7 @@ def test_options_settle_counts_or_prose():
 def test_short_prose_with_numbers_beside_it_is_prose():
     text = "title,score,comments,year\nCats rule,10,2,2020\nDogs rule too,3,0,2021\n"
     assert "rule" in Corpus.read(write("t.csv", text)).vocabulary
+    assert Corpus.read(write("t.csv", "id,review,stars\n1,,5\n2,,4\n")).n_tokens == 0
 
 
 def test_every_file_of_a_folder_is_read_or_named(caplog, run):

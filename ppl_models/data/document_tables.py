@@ -12,6 +12,7 @@ from ppl_models.data.column_roles import is_id, names_counts
 from ppl_models.data.counts import DOCUMENT_NAMES, WORD_NAMES
 from ppl_models.data.frames import Cells
 from ppl_models.data.numerals import as_number
+from ppl_models.data.table_checks import refuse_misread_numbers, refuse_summary_rows
 
 _WORD = re.compile(r"[^\W\d][!-~\u00a1-\u0dff]*")  # in scripts without spaces, each sign counts
 _MOST_WORDS_IN_A_LABEL = 8
@@ -51,8 +52,10 @@ def holds_counts(sample: pd.DataFrame, id_column: str | None) -> bool:
     others = sample if label is None else sample.drop(columns=label)
     numbers = others.select_dtypes("number")
     text = others.drop(columns=numbers.columns)
-    if any(name.lower() == "text" for name in text):
+    empty = numbers.columns[numbers.count() == 0]
+    if any(name.lower() == "text" for name in [*text, *empty]):
         return False
+    numbers = numbers.drop(columns=empty)
     _refuse_words_with_counts(text, numbers)
     if numbers.shape[1] < 2:
         return False
@@ -79,13 +82,19 @@ def as_counts(cells: Cells, table: pd.DataFrame, id_column: str | None) -> Count
         return _from_listing(cells, table, *names)
     label = id_column or _label_column(table)
     others = table if label is None else table.drop(columns=label)
+    refuse_misread_numbers(others)
+    refuse_summary_rows(table, cells.options)
     numbers = others.select_dtypes("number")
+    if numbers.shape[1] == 0:
+        raise ValueError("No column holds counts")
     if all(as_number(name) is not None for name in numbers) and cells.options.header is None:
         raise ValueError(
             "The first row may be counts, or names of words. Say which, with header=False "
             "(--no-header) or header=True (--header)"
         )
     matrix = numbers.fillna(0).to_numpy(np.float64)  # JSON leaves out the words that are absent
+    if numbers.columns[-1].lower() in ("total", "sum", "all") and _ends_in_sums(matrix):
+        raise ValueError(f"Column {numbers.columns[-1]!r} is the sum of the others. Delete it")
     labels = None if label is None else written_text(cells, label).str.strip()
     if labels is not None and str(label).lower() in WORD_NAMES:
         files.LOG.info(f"Read counts, with a row for each {label} and a column for each document")
@@ -108,6 +117,10 @@ def report_columns(id_column: str | None, metadata: pd.DataFrame) -> None:
         files.LOG.info(f"The ids are in {id_column!r}")
     if metadata.shape[1]:
         files.LOG.info(f"Kept as metadata, and not modelled: {', '.join(metadata)}")
+
+
+def _ends_in_sums(matrix: np.ndarray) -> bool:
+    return np.array_equal(matrix[:, :-1].sum(axis=1), matrix[:, -1])
 
 
 def _n_words(cell: Any) -> int:

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from ppl_models.data.column_roles import holds_years, is_id, names_a_date, words_in
-from ppl_models.data.times import UNITS, are_dates, are_years, moments, time_unit
+from ppl_models.data.times import UNITS, are_dates, are_years, moments, time_unit, unit_named
 
 _SEQUENCE_WORDS = {
     *("sequence", "seq", "series", "subject", "participant", "patient", "user", "customer"),
@@ -20,11 +20,13 @@ def with_time_index(data: Any, features: Any = ()) -> Any:
     """A DataFrame's column of times becomes its index. `features` are known to be no times."""
     if not isinstance(data, pd.DataFrame) or data.index.nlevels > 1 or data.shape[1] < 2:
         return data
-    if data.columns.has_duplicates or time_unit(data.index):
+    others = [
+        name
+        for name, dtype in data.dtypes.items()
+        if (dtype.kind not in "biuf" or unit_named(str(name))) and name not in features
+    ]
+    if not others or data.columns.has_duplicates or time_unit(data.index):
         return data
-    if not len(features):
-        _refuse_time_across(data)
-    others = [name for name in data.columns if name not in features]
     times = [name for name in others if _holds_dates(data[name])]
     times = times or [name for name in others if _counts_time(data[name])]
     if len(times) > 1:
@@ -159,7 +161,7 @@ def _holds_dates(column: pd.Series) -> bool:
 def _counts_time(column: pd.Series) -> bool:
     """Years and timestamps. A column named time may be a measurement, unless it is sorted."""
     name = str(column.name)
-    if column.dtype.kind not in "iuf" or not time_unit(pd.Index([], name=name)):
+    if column.dtype.kind not in "iuf":
         return False
     if names_a_date(name) or holds_years(name, column.dropna().to_numpy(np.float64)):
         return True
@@ -167,9 +169,13 @@ def _counts_time(column: pd.Series) -> bool:
     return bool(len(words_in(name)) == 1 and is_sorted and len(column) > 3 and column.is_unique)
 
 
-def _refuse_time_across(data: pd.DataFrame) -> None:
+def refuse_time_across(data: Any) -> None:
+    if not isinstance(data, pd.DataFrame) or data.index.nlevels > 1 or time_unit(data.index):
+        return
     columns = data.columns
-    if are_dates(columns) or (are_years(columns) and len(columns) > len(data)):
+    if (are_dates(columns) and len(columns) > 1) or (
+        are_years(columns) and len(columns) > len(data)
+    ):
         raise ValueError(
             f"The columns, such as {columns[0]}, are times, but time must run down the rows. Give "
             "data.T; or for a sequence in each row, data.stack()"

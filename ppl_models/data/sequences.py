@@ -275,6 +275,8 @@ def _parts(data: Any, features: Any) -> tuple[pd.Index | None, np.ndarray, list[
     """The names and starts of the sequences, and their steps as arrays or pandas objects."""
     names: Any = None
     data = sequence_labels.with_time_index(as_pandas(data), features)
+    if not len(features):
+        sequence_labels.refuse_time_across(data)
     if isinstance(data, pd.Series | pd.DataFrame) and data.index.nlevels > 1 and len(data):
         data = sequence_labels.by_sequence(data)
     if isinstance(data, Mapping):

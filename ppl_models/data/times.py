@@ -17,15 +17,24 @@ _FIRST_YEAR, _LAST_YEAR = 1500, 2200
 
 def time_unit(labels: pd.Index) -> str | None:
     """One of `UNITS`, by the labels' name or else by their values. None if they are no times."""
-    words = [] if is_id(str(labels.name)) else words_in(str(labels.name))
-    named = next((unit for unit in UNITS if unit in words or f"{unit}s" in words), None)
-    if named:
+    named = unit_named(str(labels.name))
+    if named not in (None, "step"):
         return named
-    if are_dates(labels) or names_a_date(str(labels.name)):
+    if are_dates(labels):
         return "day"
-    if _STEP_WORDS & set(words) or _kind(labels) in ("timedelta", "timedelta64"):
+    if named or _kind(labels) in ("timedelta", "timedelta64"):
         return "step"
     return "year" if labels.name is None and are_years(labels) else None
+
+
+def unit_named(name: str) -> str | None:
+    words = [] if is_id(name) else words_in(name)
+    for unit in UNITS:
+        if unit in words or f"{unit}s" in words:
+            return unit
+    if names_a_date(name):
+        return "day"
+    return "step" if _STEP_WORDS & set(words) else None
 
 
 def are_dates(labels: pd.Index) -> bool:
