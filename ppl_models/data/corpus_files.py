@@ -46,12 +46,10 @@ class Documents:
 
     def corpus(self, **options: Any) -> Corpus:
         """With the options of `Corpus.from_texts`; or for counts, `ids`, `metadata` and filters."""
-        ids = self.ids
-        if ids is None and self.rows is not None:
-            ids = self.rows - 1  # a blank row keeps its number, so the others join back
-        if ids is not None:
-            ids = pd.Index(list(ids), tupleize_cols=False)
-        metadata = None if self.metadata is None else self.metadata.set_axis(ids)
+        ids = None if self.ids is None else pd.Index(list(self.ids), tupleize_cols=False)
+        metadata = self.metadata
+        if metadata is not None:
+            metadata = metadata.reset_index(drop=True) if ids is None else metadata.set_axis(ids)
         labels = {"ids": options.pop("ids", None), "metadata": options.pop("metadata", metadata)}
         if self.texts is not None:
             corpus = Corpus.from_texts(pd.Series(self.texts, ids, object), **labels, **options)
@@ -182,7 +180,7 @@ def _from_table(
     for option, name in (("column", column), ("id_column", id_column)):
         if name is not None and name not in cells.names:
             raise ValueError(f"{option} is {name!r}, but the columns are {cells.names!r:.1000}")
-    files.LOG.info(f"Read {files.counted(len(cells.rows), 'row')}")
+    cells.report()
 
     table = cells.typed()
     sample = table.head(_SAMPLE_ROWS)
