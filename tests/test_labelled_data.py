@@ -215,6 +215,7 @@ def test_counts_and_texts_from_other_libraries(foreign):
 
 
 def test_a_pyro_model_gets_its_columns_and_rows_by_name(foreign):
+    pytest.importorskip("torch")
     from ppl_models.data.tensors import Tensors
 
     training = Tensors.of({"x": ROWS, "y": ROWS["west"][::-1]})
