@@ -18,7 +18,6 @@ Seed = Annotated[int | None, Option(help="Fixes the result. By default one is dr
 Threads = Annotated[int | None, Option(help="Cores to use. By default, all.")]
 Out = Annotated[Path | None, Option(help="Save the fit to this netCDF file.")]
 Quiet = Annotated[bool, Option("--quiet", help="Show no progress.")]
-Encoding = Annotated[str, Option(help="The encoding of the text.")]
 TestShare = Annotated[float, Option(help="The share of the data to hold out.")]
 
 

@@ -94,12 +94,13 @@ def steps(
     are_symbols: bool,
 ) -> Any:
     """The measurements or symbols in a file of steps, in the order of time."""
-    from ppl_models.data import files
+    from ppl_models.data import Sequences, files
     from ppl_models.data.sequence_files import read_step_file
 
     with files.naming(path):
         file = read_step_file(path, reading, time, sequence, names_in(columns) or [])
-        return file.as_sequences(_measurements(file.table, columns, reading, are_symbols))
+        used = _measurements(file.table, columns, reading, are_symbols)
+        return Sequences.of(file.as_sequences(used), features=list(used))
 
 
 def say_columns(frame: Any, used: list[str], reasons: dict[str, str]) -> None:

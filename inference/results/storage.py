@@ -6,6 +6,7 @@ from os import PathLike
 from pkgutil import resolve_name
 from typing import Any
 
+import h5netcdf
 import numpy as np
 import xarray as xr
 
@@ -43,13 +44,21 @@ def save(fit: Fit, path: str | PathLike[str]) -> None:
         {"description": ("byte", np.frombuffer(json.dumps(description).encode(), np.uint8))},
         attrs={"format": FORMAT, "format_version": VERSION, "written_by": ppl_models.__version__},
     )
-    tree = xr.DataTree.from_dict(
-        {"/": root, "data": arrays, **fit.posterior.groups(), **_for_arviz(fit)}
-    )
-    # HDF5 crashes the process after a write that fails, so it writes only to memory.
+    groups = {"data": arrays, **fit.posterior.groups(), **_for_arviz(fit)}
+    write_result(path, _as_netcdf(root, groups), fit.interrupted)
+
+
+def _as_netcdf(root: xr.Dataset, groups: dict[str, xr.Dataset]) -> memoryview:
+    """HDF5 crashes the process after a write that fails, so it writes only to memory.
+
+    `to_netcdf` would do, but beside a Dask client it asks for a lock that needs a file name.
+    """
     content = io.BytesIO()
-    tree.to_netcdf(content, engine="h5netcdf")
-    write_result(path, content.getbuffer(), fit.interrupted)
+    with h5netcdf.File(content, "w") as file:
+        root.dump_to_store(xr.backends.H5NetCDFStore(file))
+        for name, group in groups.items():
+            group.dump_to_store(xr.backends.H5NetCDFStore(file.create_group(name)))
+    return content.getbuffer()
 
 
 def _for_arviz(fit: Fit) -> dict[str, xr.Dataset]:

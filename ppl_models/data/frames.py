@@ -87,28 +87,6 @@ class Cells:
         return table
 
 
-def read_frame(
-    path: str | PathLike[str], options: ReadOptions, *, as_text: bool = False, is_json: bool = False
-) -> pd.DataFrame:
-    """Every row under the header, indexed by its number from 1. A blank row is all missing.
-
-    as_text: leave text cells as they are written, so that "007" and "NA" survive. Only an empty
-        cell is then missing. Excel, Parquet and JSON keep their own types either way.
-    is_json: read JSON, whatever the file's extension.
-
-    Errors do not name the file: the caller does.
-    """
-    cells = read_cells(path, options, is_json=is_json)
-    if as_text:
-        table = cells.data
-        if isinstance(table, Grid):
-            table = pd.DataFrame({i: table.column(i).to_pandas() for i in range(table.width)})
-        table = table.mask(table.isin([""])).set_axis(cells.names, axis=1).set_axis(cells.rows)
-    else:
-        table = cells.typed()
-    return table.reindex(pd.RangeIndex(1, cells.rows[-1] + 1, name="row"))
-
-
 def holds_json(path: Any, head: str) -> bool:
     has_suffix = files.suffix(path) in (".json", ".jsonl", ".ndjson")
     return has_suffix or bool(re.match(r'\s*(?:\[\s*)?\{\s*"|\s*\[\s*\[', head))

@@ -96,7 +96,7 @@ def _is_header(row: Row) -> bool | None:
     return True if names_ids(row) else None
 
 
-def _role(name: str) -> str | None:
+def role_of(name: str) -> str | None:
     """The last word that has a role decides, so user_rating is a rating and user_age is not."""
     if names_a_date(name):
         return "other"
@@ -127,7 +127,7 @@ def _found(cells: Cells, roles: list[str]) -> list[Any]:
     if names == ["x1", "x2", "x3", "x4"]:  # MovieLens has no header, and a timestamp last
         times = pd.to_numeric(cells.written("x4").head(100).astype(object), errors="coerce")
         return names[: len(roles)] if (times > EARLIEST_TIMESTAMP).all() else []
-    marks = {name: _role(name) for name in names}
+    marks = {name: role_of(name) for name in names}
     found = []
     for role in roles:
         marked = [name for name in names if _NAMES[role].fullmatch(name)]
