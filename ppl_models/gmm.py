@@ -24,6 +24,7 @@ import numpy as np
 
 from ppl_models.base import Model
 from ppl_models.checks import flag, numbers, per_feature, real_number, set_fields, whole_number
+from ppl_models.data.collinearity import has_collinear_columns
 from ppl_models.data.rounding import recorded_steps
 from ppl_models.data.summaries import table_of_cases
 from ppl_models.data.table import Table
@@ -71,7 +72,8 @@ class GaussianMixture(Model):
         spherical variance has the marginal of the inverse Wishart, with ν - D + 1.
     scale: the diagonal of Ψ. Default: the data's variances over K^(2/D), and 1 for a constant
         column. A spherical covariance uses their mean.
-    learn_scale: whether Ψ is learned, with `scale` as its prior mean. Default: if `scale` is unset.
+    learn_scale: whether Ψ is learned, with `scale` as its prior mean. Default: if `scale` is unset,
+        and no column is a sum of others.
     learn_mean_count: likewise for κ. Default: if Ψ is learned and `mean_count` is unset.
     step: in which the values were recorded, a number or one for each feature; 0 for exact values.
         Default: the usual distance between neighbouring values, in a column where values repeat.
@@ -212,6 +214,10 @@ class GaussianMixture(Model):
         model = self
         if self.step is None:
             model = replace(self, step=recorded_steps(table).tolist())
+        is_default = self.learn_scale is None and self.scale is None
+        # A diagonal Ψ would shrink to fit the flat direction, and then forbid every other spread.
+        if is_default and self.covariance in ("full", "tied") and has_collinear_columns(table):
+            model = replace(model, learn_scale=False)
         if self.mean is None or self.scale is None:
             return model._with_moments(*table.usual_moments)
         return model.for_standard_data(table.n_features)
@@ -245,7 +251,7 @@ class GaussianMixture(Model):
         ones = np.ones(self.n_components)
         floor = (_LEAST_SPREAD * np.broadcast_to(self.step or 0.0, len(mean))) ** 2
         if self.covariance == "spherical":
-            scale, floor = np.full_like(scale, scale.mean()), np.full_like(floor, floor.mean())
+            scale, floor = np.full_like(scale, scale.mean()), np.full_like(floor, floor.min())
         # A learned Ψ would follow collinear columns down to 0, so it always needs a floor.
         has_floor = self.learn_scale or floor.any()
         floor = np.maximum(floor, VARIANCE_FLOOR * scale)

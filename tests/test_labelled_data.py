@@ -344,3 +344,41 @@ def test_a_table_of_frequencies_is_not_rows():
     tallies = whole["west"].rename("count")
     for table in (ROWS.assign(frequency=tallies), tallies, tallies.set_axis(DAYS)):
         assert len(GaussianMixture(1).prepare(table)) == 40
+
+
+@pytest.mark.parametrize(
+    ("names", "shape"),
+    [
+        (["sentence", "token_id"], (4, 50)),
+        (["sentence", "token"], (50, 4)),
+        (["chrom", "index"], (4, 50)),
+        (["visit", "second"], (4, 50)),
+    ],
+)
+def test_named_levels_stay_sequence_and_time_unless_the_first_is_a_time(names, shape):
+    index = pd.MultiIndex.from_product(map(range, shape), names=names)
+    assert len(Sequences.of(pd.Series(np.arange(200.0), index))) == shape[0]
+
+
+def test_ids_that_look_like_years_are_not_taken_for_time():
+    index = pd.MultiIndex.from_product([range(2001, 2005), range(10, 60)])
+    with pytest.raises(ValueError, match="Either level"):
+        Sequences.of(pd.Series(np.arange(200.0), index))
+
+
+@pytest.mark.parametrize("name", ["position", "T"])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_measurement_that_only_rises_or_falls_is_a_feature(name, sign):
+    values = np.random.default_rng(0).random(30)
+    assert Sequences.of(pd.DataFrame({name: sign * values.cumsum(), "v": values})).n_features == 2
+
+
+def test_hours_may_start_again():
+    hours = pd.Index(np.arange(72) % 24, name="hour")
+    assert Sequences.of(pd.Series(np.arange(72.0), hours)).n_steps == 72
+
+
+@pytest.mark.parametrize("items", [["Star Wars", "Stars", "Movie 43", "Up"], list("uvwxyz")])
+def test_titles_that_sound_like_roles_are_items(items):
+    matrix = pd.DataFrame(np.random.default_rng(0).integers(1, 6, (9, len(items))), columns=items)
+    assert Ratings.of(matrix).shape == matrix.shape

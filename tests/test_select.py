@@ -51,9 +51,10 @@ def test_a_collapsed_fit_has_no_bic(model):
     assert np.isfinite(quiet_fit(model(1), rows, EM()).bic)
 
 
-def test_collinear_columns_have_no_bic_under_any_engine():
+def test_collinear_columns_have_no_bic_unless_a_fixed_prior_holds_them_up():
     rows = clusters() @ [[1, 0, 1], [0, 1, 1], [0, 0, 0]]
-    assert np.isnan(quiet_fit(GaussianMixture(2), rows).bic)
+    assert np.isnan(quiet_fit(GaussianMixture(2, learn_scale=True), rows).bic)
+    assert np.isfinite(quiet_fit(GaussianMixture(2), rows).bic)
     assert np.isnan(Estimator(2, engine=EM(), random_state=0).fit(rows).bic(rows))
 
 

@@ -110,3 +110,31 @@ def test_a_given_scale_is_not_learned_unless_asked():
     )
     assert fixed == pytest.approx((100 + 100 + 0.01 * 5**2) / 101, rel=1e-3)
     assert abs(learned - 1).max() < np.sqrt(2 / 100)
+
+
+@both_models
+@pytest.mark.parametrize("noise", [0, 1e-4, 1e-2, 0.03, 0.1])
+def test_a_column_of_totals_leaves_the_clusters_as_they_are(model, noise):
+    x, rng = two_clusters(6), np.random.default_rng(1)
+    y = rng.normal(x / 2)
+    rows = np.column_stack([x, y, rng.normal(x + y, noise)])
+    first = quiet_fit(model(2), rows).transform(rows)[0] > 0.5
+    assert abs(first[:100].mean() - first[100:].mean()) > 0.95
+
+
+def test_clusters_far_apart_along_a_diagonal_are_not_taken_for_collinear_columns():
+    rows = np.column_stack([two_clusters(1000), two_clusters(-1000)[::-1]])
+    assert abs(spreads(quiet_fit(GaussianMixture(2), rows)) ** 2 - 1).max() < np.sqrt(2 / 100)
+
+
+def test_the_gap_between_two_whole_numbers_is_no_step():
+    rows = np.column_stack([np.repeat([1, 10], 5), [2, 4, 0, 1, 3] * 2])
+    means = quiet_fit(GaussianMixture(2), rows).mean["means"].values[:, 0]
+    assert sorted(means) == pytest.approx([1, 10], abs=0.6 / np.sqrt(5))
+    steps = np.repeat([0, 10], 5)
+    assert quiet_fit(HMM(2), steps).viterbi(steps).tolist() == [0] * 5 + [1] * 5
+
+
+def test_a_constant_column_sets_no_floor_under_a_spherical_spread():
+    rows = np.column_stack([two_clusters(6) / 100, np.ones(200)])
+    assert spreads(quiet_fit(GaussianMixture(2, "spherical"), rows)).max() < 0.01

@@ -99,3 +99,12 @@ def test_fasta(tmp_path):
 def test_ambiguous_sequence_files(tmp_path, text, message):
     with pytest.raises(ValueError, match=message):
         read_steps(written(tmp_path, text))
+
+
+@pytest.mark.parametrize(
+    "times", [(20200302, 20200229, 20200228), (1583107200, 1582934400, 1582848000)]
+)
+def test_a_newest_first_column_called_when_runs_forwards(tmp_path, times):
+    lines = [f"{time},{x}" for time, x in zip(times, (3.5, 1.5, 2.5), strict=True)]
+    (path := tmp_path / "x.csv").write_text("\n".join(["when,x", *lines]))
+    assert read_steps(path)[0].to_dict("list") == {"x": [2.5, 1.5, 3.5]}

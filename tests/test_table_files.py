@@ -86,3 +86,12 @@ def test_points_beside_decimal_commas_are_ambiguous(tmp_path):
 def test_a_late_cell_decides_whether_a_column_is_numbers(cell, value, tmp_path):
     (path := tmp_path / "t.csv").write_text("a,b\n" + "1.5,2\n" * 100 + f"{cell},2\n")
     assert read_table(path)["a"].iloc[-1] == value
+
+
+@pytest.mark.parametrize("codes", [(-999, -998), (-7777,), (-1e30,), (9.96921e36,)])
+def test_other_codes_for_a_missing_cell_are_refused_until_named(tmp_path, codes):
+    values = [*np.random.default_rng(0).normal(50, 5, 20).round(1), *codes, 48.5]
+    (path := tmp_path / "x.csv").write_text("\n".join(["x", *map(str, values)]))
+    with pytest.raises(ValueError, match="missing="):
+        read_table(path)
+    assert read_table(path, missing=codes)["x"].isna().sum() == len(codes)

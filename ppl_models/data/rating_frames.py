@@ -4,7 +4,7 @@ from typing import Any
 
 import pandas as pd
 
-from ppl_models.data.column_roles import is_id, words_in
+from ppl_models.data.column_roles import is_id
 from ppl_models.data.rating_files import named_columns, names_ids, role_of
 
 _MOST_LIST_COLUMNS = 20
@@ -35,8 +35,10 @@ def refuse_ids_as_items(frame: pd.DataFrame) -> None:
     if frame.shape[1] == 0:
         return
     names = list(map(str, frame.columns[:_MOST_LIST_COLUMNS]))
-    roles = [role_of(x) if len(words_in(x)) == 1 or is_id(x) else None for x in names]
+    roles = [role_of(x) if x.isalpha() or is_id(x) else None for x in names]
     has_two_roles = len({"user", "item", "rating"} & set(roles)) > 1
+    if all(len(name) == 1 for name in names) and len(names) > 3:  # letters, as in an exercise
+        return
     if not _is_pivot(frame) and (names_ids(names) or has_two_roles):
         raise ValueError(
             f"This looks like a list of ratings, but its columns {names} do not name one user, one "

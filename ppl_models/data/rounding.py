@@ -25,7 +25,7 @@ def recorded_steps(table: Table) -> np.ndarray:
         if len(values) < 2:  # the sample missed the few rows that differ
             values, counts = _distinct(table.values[:, d], table.row_weights)
         if len(values) > 1 and counts.max() >= _LEAST_TIES:
-            steps[d] = _step(np.diff(values), counts)
+            steps[d] = _step(values, counts)
     return steps
 
 
@@ -40,14 +40,17 @@ def _distinct(column: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.n
     return values[firsts], np.add.reduceat(weights[order], firsts)
 
 
-def _step(distances: np.ndarray, counts: np.ndarray) -> float:
+def _step(values: np.ndarray, counts: np.ndarray) -> float:
     """The usual distance between neighbouring values.
 
     A median ignores an odd value, such as a filled-in mean. But a sparse tail skips steps, so the
     median is also taken with each distance weighed by the ties at its ends, and the smaller holds.
     """
+    distances = np.diff(values)
     step = np.quantile(distances, 0.5, method="inverted_cdf")
     ties = (np.minimum(counts[:-1], counts[1:]) - 1).clip(0)
     if ties.any():
         step = min(step, np.quantile(distances, 0.5, weights=ties, method="inverted_cdf"))
+    if np.isclose(distances, step).sum() == 1 and (values == values.round()).all():
+        return 1.0  # one distance, as from 1 to 10, is a gap between whole numbers and no step
     return float(step)

@@ -235,12 +235,14 @@ def _counts_time(name: str, column: pd.Series, names: pd.Series | None) -> bool:
     """Whether a column is years or timestamps, or else is named like time and runs like it."""
     is_plain = name.lower() in _TIME_NAMES
     if column.dtype.kind not in "iuf" or not column.count():
-        return is_plain and bool(column.count())
+        return (is_plain or name.lower() == "when") and bool(column.count())
     values = column.dropna().astype(float)
     if holds_years(name, values.to_numpy()):
         return True
-    if not (_TIME_WORDS & set(words_in(name)) or name == "ts"):
+    if not (_TIME_WORDS & set(words_in(name)) or name.lower() in ("ts", "when", "epoch")):
         return False
+    if values.between(18000101, 22001231).all():  # such as 20200229
+        return True
     groups = np.zeros(len(values)) if names is None else names[values.index].to_numpy()
     steps = values.groupby(groups).diff().dropna()
     sorted_steps = values.sort_values().groupby(pd.Series(groups, values.index)).diff().dropna()

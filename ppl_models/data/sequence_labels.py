@@ -6,7 +6,16 @@ import numpy as np
 import pandas as pd
 
 from ppl_models.data.column_roles import holds_years, is_id, names_a_date, words_in
-from ppl_models.data.times import UNITS, are_dates, are_years, moments, time_unit, unit_named
+from ppl_models.data.times import (
+    CLOCK_UNITS,
+    CYCLES,
+    UNITS,
+    are_dates,
+    are_years,
+    moments,
+    time_unit,
+    unit_named,
+)
 
 _SEQUENCE_WORDS = {
     *("sequence", "seq", "series", "subject", "participant", "patient", "user", "customer"),
@@ -92,9 +101,13 @@ def first_fall(times: pd.Index, starts: np.ndarray) -> int | None:
     if 2 * is_shared.sum() > is_new.sum():
         raise ValueError(
             f"Most times, such as {times[steps[is_shared.argmax()]]}, have several rows. If those "
-            f"belong to several sequences, index the data by (sequence, time). {_IGNORE}"
+            "belong to several sequences, index the data by (sequence, time). If they are one "
+            "sequence in the right order, drop that index or column"
         )
     falls = steps[gaps < 0]
+    is_cycle = times.dtype.kind in "iuf" and time_unit(times) in CYCLES and times.has_duplicates
+    if is_cycle and 2 * len(falls) < len(steps):  # as hours go from 23 to 0
+        return None
     return int(falls[0]) if len(falls) else None
 
 
@@ -121,21 +134,25 @@ def _time_level(first: pd.Index, second: pd.Index) -> int:
     """By names and types. Where those say nothing, the order is (sequence, time)."""
     units = [time_unit(first), time_unit(second)]
     if units[0] and units[1]:  # such as days and their hours: each day is a sequence
-        return 0 if UNITS.index(units[0]) > UNITS.index(units[1]) else 1
+        is_finer = UNITS.index(units[0]) > UNITS.index(units[1])
+        return 0 if is_finer and (units[0] != "step" or units[1] not in CLOCK_UNITS) else 1
     if units[1] or (_names_sequences(first) and not _names_sequences(second)):
         return 1
-    if _names_sequences(second) and not _names_sequences(first):
+    are_numbers = second.dtype.kind in "iuf"
+    is_only_an_id = not _SEQUENCE_WORDS & set(words_in(str(second.name)))  # such as token_id
+    if _names_sequences(second) and (units[0] or first.name is None or not is_only_an_id):
         return 0
-    if units[0] and not _are_positions(second):
+    may_be_ids = first.name is None and first.dtype.kind in "iuf"  # though they look like years
+    if units[0] and not (_are_positions(second) or (may_be_ids and are_numbers)):
         return 0
     # `stack` gives (time, sequence), so what looks like its work can be read both ways.
     are_rows = first.dtype.kind in "iuf"
     is_narrow = len(second) < _FEW_COLUMNS and len(first) >= _FEW_COLUMNS * len(second)
-    if units[0] or (are_rows and (is_narrow or second.dtype.kind not in "iuf")):
+    is_unnamed = first.name is None or second.name is None
+    if units[0] or (are_rows and ((is_narrow and is_unnamed) or not are_numbers)):
         raise ValueError(
-            f"Either level of the index may be the time: that of {first.tolist()[0]!r}, or that of "
-            f"{second.tolist()[0]!r}. Name them, with rename_axis(['sequence', 'time']) or "
-            "rename_axis(['time', 'sequence'])"
+            f"Either level of the index, {[first.name, second.name]}, may be the time. Name them, "
+            "with rename_axis(['sequence', 'time']) or rename_axis(['time', 'sequence'])"
         )
     return 1
 
@@ -166,6 +183,8 @@ def _counts_time(column: pd.Series) -> bool:
     if names_a_date(name) or holds_years(name, column.dropna().to_numpy(np.float64)):
         return True
     is_sorted = column.is_monotonic_increasing or column.is_monotonic_decreasing
+    if name.lower() not in (*UNITS, "time"):  # a position, or T, is a time only if it counts steps
+        is_sorted = is_sorted and bool((column.diff().iloc[1:].abs() == 1).all())
     return bool(len(words_in(name)) == 1 and is_sorted and len(column) > 3 and column.is_unique)
 
 

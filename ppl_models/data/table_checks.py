@@ -10,9 +10,12 @@ from ppl_models.data.numerals import MISSING, SPACES, as_number
 from ppl_models.data.read_options import ReadOptions
 
 _NINES = [99, 99.9, 99.99, 999, 999.9, 999.99, 9999, 9999.9, 9999.99, 99999, 999999, 9999999]
-_CODES = [*_NINES, *(-code for code in _NINES), -9, -888, -8888, -999.25, -32768]
-_TOTAL = re.compile(r"(?i)(?:(?:grand |overall )?totals?|sums?|summe|gesamt):?")
-_AVERAGE = re.compile(r"(?i)(?:grand |overall )?(?:averages?|avg\.?|means?|median):?")
+_OTHER_CODES = [-9, -777, -888, -997, -998, -7777, -8888, -9997, -9998, -999.25, -32768]
+_CODES = [*_NINES, *(-code for code in _NINES), *_OTHER_CODES]
+_LONG_CODE = 777
+_FILL = 1e30  # netCDF and Fortran programs fill gaps with numbers beyond this
+_TOTAL = re.compile(r"(?i)(?:(?:grand |overall |sub)?totals?|sums?|summe|gesamt):?")
+_AVERAGE = re.compile(r"(?i)(?:grand |overall )?(?:averages?|avg\.?|means?|median|std|stdev):?")
 _LIKE_A_NUMBER = re.compile(rf"[-+\u2212$€£{SPACES}]*[\d.,{SPACES}'’]*\d[{SPACES}%€]*")
 _MOST_SUMMARIES = 4  # a sum or mean may have a few others below it, such as a standard deviation
 _BLOCK_CELLS = 2**17
@@ -57,7 +60,7 @@ def refuse_missing_codes(table: pd.DataFrame, options: ReadOptions) -> None:
         group = numeric[start : start + size]
         values = _values(table, group)
         for ends in (np.fmin.reduce(values, axis=0), np.fmax.reduce(values, axis=0)):
-            for i in np.flatnonzero(np.isin(ends, _CODES)):
+            for i in np.flatnonzero(np.isin(ends, _CODES) | _is_fill(ends)):
                 name, code = table.columns[group[i]], f"{ends[i]:.10g}"
                 if not is_id(name) and _is_apart(ends[i], values[:, i]):
                     raise ValueError(
@@ -67,10 +70,17 @@ def refuse_missing_codes(table: pd.DataFrame, options: ReadOptions) -> None:
                     )
 
 
+def _is_fill(values: np.ndarray) -> np.ndarray:
+    return np.isfinite(values) & (np.abs(values) >= _FILL)
+
+
 def _is_apart(code: float, values: np.ndarray) -> bool:
-    others = values[np.isfinite(values) & ~np.isin(values, [x for x in _CODES if abs(x) >= 999])]
+    long_codes = [x for x in _CODES if abs(x) >= _LONG_CODE]
+    others = values[np.isfinite(values) & ~np.isin(values, long_codes)]
     others = others[others != code]
-    is_long = abs(code) >= 999
+    is_long = abs(code) >= _LONG_CODE
+    if abs(code) >= _FILL:
+        return bool(len(others)) and bool(np.abs(others).max() < _FILL**0.5)
     if len(others) < (2 if is_long else 5):
         return is_long and code < 0
     if code <= -99 and others.min() >= 0:

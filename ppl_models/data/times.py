@@ -10,6 +10,8 @@ from ppl_models.data.dates import as_dates, looks_like_a_date
 
 # From the coarsest to the finest. The last names no unit, so it counts within any of the others.
 UNITS = ("year", "quarter", "month", "week", "day", "hour", "minute", "second", "step")
+CLOCK_UNITS = ("hour", "minute", "second")
+CYCLES = ("quarter", "month", "week", "day", *CLOCK_UNITS)  # their numbers may start again
 _STEP_WORDS = {"t", "time", "timestep", "period", "visit", "wave", "frame", "position", "tick"}
 _DATE_TYPES = ("date", "datetime", "datetime64", "period")
 _FIRST_YEAR, _LAST_YEAR = 1500, 2200
