@@ -179,3 +179,19 @@ def test_format_1_still_opens(case, name):
     ]
     assert result.score(CASES[case][1]()) == pytest.approx(expected, abs=1e-4)
     assert len(result.summary()) > 5
+
+
+@pytest.mark.parametrize(
+    ("case", "engine", "score"),
+    [
+        ("gmm", "gibbs", -4.53773),
+        ("hmm", "gibbs", -1.56782),
+        ("fa", "em", -8.07279),
+        ("ratings", "gibbs", -0.53612),
+        ("lda", "gibbs", -1.61621),
+    ],
+)
+def test_format_2_still_opens(case, engine, score):
+    result = load(Path(__file__).parent / "saved" / f"{case}-{engine}-format-2.nc")
+    assert result.model == CASES[case][0].resolve(result.data)
+    assert result.score(CASES[case][1]()) == pytest.approx(score, abs=1e-4)
