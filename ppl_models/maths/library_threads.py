@@ -29,7 +29,11 @@ def _apply() -> None:
     _lift()
     if _LIMITS:
         libraries = _libraries(len(modules))
-        limits = {own.prefix: min(own.num_threads, *_LIMITS) for own in libraries.lib_controllers}
+        most = min(_LIMITS)
+        limits = {
+            own.prefix: min(own.num_threads or most, most)  # to SciPy's readers, 0 is every core
+            for own in libraries.lib_controllers
+        }
         _RESTORERS.append(libraries.limit(limits=limits))
 
 
