@@ -28,6 +28,7 @@ from ppl_models.factors import (
     orthogonal_loadings,
 )
 from ppl_models.maths.factor_step import FactorRows, Loadings, Statistics, factor_posterior
+from ppl_models.maths.library_threads import library_threads
 from ppl_models.maths.linear import whiteners
 from ppl_models.maths.subspace import leading_singular
 
@@ -119,7 +120,8 @@ class FactorProblem(Algorithm):
             covariance = centred.T @ centred
         else:
             offset, covariance = guess.weights[:, -1], self._expected_covariance(guess, rng)
-        optima = local_optima(covariance, self.rank, noise_floor, rng)
+        with library_threads(1):  # NumPy's and SciPy's BLAS take turns, and their threads fight
+            optima = local_optima(covariance, self.rank, noise_floor, rng)
         return [Loadings.at(np.column_stack([w, offset]), 1 / noise) for w, noise in optima]
 
     def row_posterior(
