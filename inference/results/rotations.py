@@ -16,7 +16,8 @@ _LEADING = 0.55  # well away from the ratios of tidy examples, so that noise doe
 # point. So the search has several starts: as many as fit in this work, which is D K² for each.
 _STARTS = 3, 12
 _WORK = 1e6
-_MOST_STEPS = 2000
+_STEPS = 50, 2000  # of a climb: as many as fit in its work, since a flat criterion never settles
+_ROUGH_WORK, _FINE_WORK = 2e8, 5e9
 _ROUGH, _FINE = 1e-4, 1e-10  # the change in T at which the starts are compared, and the best ends
 _LEAST_LENGTH = 1e-6  # a shorter row of standardised loadings is rounding error
 _PROMAX_POWER = 4  # Hendrickson and White's, and R's
@@ -47,9 +48,9 @@ def varimax(loadings: np.ndarray) -> np.ndarray:
     Each row is first given length 1, so that every feature has the same say.
     """
     rows = loadings / np.linalg.norm(loadings, axis=1, keepdims=True).clip(_LEAST_LENGTH)
-    candidates = _climb_varimax(rows, _starts(*rows.shape), _ROUGH)
+    candidates = _climb_varimax(rows, _starts(*rows.shape), _ROUGH, _ROUGH_WORK)
     criteria = np.square(rows @ candidates).var(axis=1).sum(axis=1)
-    return _climb_varimax(rows, candidates[criteria.argmax()], _FINE)
+    return _climb_varimax(rows, candidates[criteria.argmax()], _FINE, _FINE_WORK)
 
 
 def promax(loadings: np.ndarray) -> np.ndarray:
@@ -113,9 +114,11 @@ def _starts(n_features: int, rank: int) -> np.ndarray:
     return np.linalg.qr(np.random.default_rng(0).standard_normal((n_starts, rank, rank))).Q
 
 
-def _climb_varimax(rows: np.ndarray, rotation: np.ndarray, tolerance: float) -> np.ndarray:
+def _climb_varimax(
+    rows: np.ndarray, rotation: np.ndarray, tolerance: float, work: float
+) -> np.ndarray:
     """From one rotation, or from each of a stack, to a local maximum."""
-    for _ in range(_MOST_STEPS):
+    for _ in range(int(np.clip(work / (len(rows) * rotation.size), *_STEPS))):
         turned = rows @ rotation
         squares = turned**2
         # The half adds a constant to the criterion, and keeps the iteration from oscillating.
